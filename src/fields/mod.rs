@@ -1,0 +1,147 @@
+//! The four fields that readings are compared on, derived from a signed fetch and its body.
+
+mod blockers;
+mod markup;
+mod page;
+mod visible;
+mod words;
+
+use std::{collections::BTreeMap, fmt};
+
+pub use blockers::{blocker_name, is_refusal};
+pub use page::{PageCache, PageFacts, visible_lines};
+use serde::{Deserialize, Deserializer, Serialize};
+use url::Url;
+use utoipa::ToSchema;
+pub use words::count_words;
+
+use crate::crypto::Digest;
+
+/// The version of each field's rule, in the order of [`Field::ALL`]. Raise one whenever its results could change.
+pub const VERSIONS: [u8; 4] = [1, 1, 1, 1];
+
+/// How an error starts when the observer's own address guard stopped the fetch.
+pub const GUARD_REFUSAL: &str = "blocked: non-public";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Field {
+    Status,
+    Words,
+    Blocker,
+    RedirectHost,
+}
+
+impl Field {
+    pub const ALL: [Self; 4] = [Self::Status, Self::Words, Self::Blocker, Self::RedirectHost];
+
+    pub fn name(self) -> &'static str {
+        ["status", "words", "blocker", "redirect_host"][self as usize]
+    }
+
+    pub fn label(self) -> &'static str {
+        ["status", "visible words", "blocker", "redirect host"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+#[schema(as = Cell)]
+pub enum Value {
+    /// No blocker, or no redirect.
+    None,
+    Number(u32),
+    Text(Box<str>),
+}
+
+impl Value {
+    pub fn number(&self) -> Option<u32> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+}
+
+impl From<Option<&str>> for Value {
+    fn from(text: Option<&str>) -> Self {
+        text.map_or(Self::None, |text| Self::Text(text.into()))
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+/// What one identity got. A field that is absent was not read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Cells {
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub blocker: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub redirect_host: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub words: Option<Value>,
+}
+
+/// Null is a value, not an absence.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+/// A reading's cells, by identity.
+pub type Fields = BTreeMap<String, Cells>;
+
+/// An answer to a fetch, as far as the rules need it.
+pub struct Response<'a> {
+    pub status: u16,
+    pub url_final: Option<&'a str>,
+    /// Looks a header up by its lower-case name.
+    pub header: &'a dyn Fn(&str) -> Option<String>,
+    pub body: Option<(Digest, &'a [u8])>,
+}
+
+impl Cells {
+    pub fn get(&self, field: Field) -> Option<&Value> {
+        [&self.status, &self.words, &self.blocker, &self.redirect_host][field as usize].as_ref()
+    }
+
+    pub fn of_failure(error: &str) -> Self {
+        // The guard's refusal says something about the observer, and nothing about the site.
+        let status = (!error.starts_with(GUARD_REFUSAL)).then(|| Some("failed").into());
+        Self { status, ..Self::default() }
+    }
+
+    pub fn of_response(target: &Url, response: &Response, pages: &PageCache) -> Self {
+        let facts = response.body.map(|(sha256, body)| {
+            pages.facts(sha256, body, (response.header)("content-type").unwrap_or_default(), response.status)
+        });
+        let blocker = match blockers::from_headers(response.status, response.header) {
+            Some(blocker) => Some(Some(blocker)),
+            None => facts.map(|facts| facts.blocker),
+        };
+        Self {
+            status: Some(Value::Number(response.status.into())),
+            words: facts.and_then(|facts| facts.words).map(Value::Number),
+            blocker: blocker.map(Value::from),
+            redirect_host: response.url_final.and_then(|url_final| redirect_host(target, url_final)),
+        }
+    }
+}
+
+fn redirect_host(target: &Url, url_final: &str) -> Option<Value> {
+    /// DNS allows no more, and a cell is repeated in every answer.
+    const MAX_HOST_BYTES: usize = 253;
+    if url_final == target.as_str() {
+        return Some(Value::None);
+    }
+    let landed = Url::parse(url_final).ok()?;
+    let host = landed.host_str()?.trim_end_matches('.').to_ascii_lowercase();
+    (host.len() <= MAX_HOST_BYTES).then(|| Some(&*host).filter(|&host| Some(host) != target.host_str()).into())
+}

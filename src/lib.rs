@@ -1,0 +1,9 @@
+pub mod canonical;
+pub mod corroboration;
+pub mod crypto;
+pub mod fields;
+pub mod key_file;
+pub mod protocol;
+pub mod text;
+pub mod timestamp;
+pub mod tlog;

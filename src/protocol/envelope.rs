@@ -1,0 +1,238 @@
+//! The signed envelope of a reading: the members that the hub reads, and how an observer writes one.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+};
+
+use base64::Engine;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{json, value::RawValue};
+use url::Url;
+
+use super::{Code, Identity, MAX_FETCHES, Profile, Refusal, Robots, check_kind, tasks::Task};
+use crate::{
+    canonical::{Canonical, Text, object, to_json},
+    crypto::{BASE64, Digest, PublicKey, SecretKey},
+    fields::{Cells, Fields, PageCache, Response},
+    timestamp::Timestamp,
+};
+
+const MAX_IDENTITY_BYTES: usize = 64;
+
+#[derive(Debug, Deserialize)]
+pub struct Envelope {
+    v: u32,
+    kind: String,
+    pub observer_id: String,
+    pub key: PublicKey,
+    #[serde(deserialize_with = "object")]
+    pub clock: EnvelopeClock,
+    #[serde(deserialize_with = "object")]
+    pub task: EnvelopeTask,
+    pub profile_sha256: Option<String>,
+    pub vantage: Option<Canonical>,
+    /// The primary scan's own addition: what robots.txt says of each identity.
+    pub robots: Option<Canonical>,
+    #[serde(deserialize_with = "objects")]
+    pub fetches: Vec<Fetch>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct EnvelopeClock {
+    pub observed_at: Timestamp,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct EnvelopeTask {
+    pub url: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Fetch {
+    pub identity: String,
+    request: Option<FetchRequest>,
+    pub status: Option<u16>,
+    pub url_final: Option<String>,
+    headers: Option<Box<RawValue>>,
+    pub sha256: Option<Digest>,
+    error: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+struct FetchRequest {
+    headers: Option<Box<RawValue>>,
+}
+
+fn objects<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Fetch>, D::Error> {
+    #[derive(Deserialize)]
+    struct Row(#[serde(deserialize_with = "object")] Fetch);
+    Ok(Vec::<Row>::deserialize(deserializer)?.into_iter().map(|row| row.0).collect())
+}
+
+/// Names in lower case. What is not an object, such as PHP's `[]`, has none.
+fn header_map(headers: Option<&RawValue>) -> BTreeMap<Cow<'_, str>, &RawValue> {
+    let headers: Option<BTreeMap<Text, &RawValue>> = headers.and_then(|raw| serde_json::from_str(raw.get()).ok());
+    let lower_case = |(Text(name), value)| match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => (name.to_ascii_lowercase().into(), value),
+        false => (name, value),
+    };
+    headers.into_iter().flatten().map(lower_case).collect()
+}
+
+/// Some clients keep a header's values in an array, or a number as one.
+fn header_text(value: &RawValue) -> Option<String> {
+    let json = value.get();
+    let joined = || serde_json::from_str::<Vec<String>>(json).map(|values| values.join(", "));
+    serde_json::from_str::<Option<String>>(json).unwrap_or_else(|_| Some(joined().unwrap_or_else(|_| json.into())))
+}
+
+impl Fetch {
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref().filter(|error| !error.is_empty())
+    }
+
+    pub fn headers(&self) -> BTreeMap<String, String> {
+        let headers = header_map(self.headers.as_deref()).into_iter();
+        headers.filter_map(|(name, value)| Some((name.into(), header_text(value)?))).collect()
+    }
+
+    fn cells(&self, target: &Url, body: Option<(Digest, &[u8])>, pages: &PageCache) -> Cells {
+        let (None, Some(status)) = (self.error(), self.status) else {
+            return Cells::of_failure(self.error().unwrap_or_default());
+        };
+        let headers = header_map(self.headers.as_deref());
+        let header = |name: &str| header_text(headers.get(name)?);
+        let response = Response { status, url_final: self.url_final.as_deref(), header: &header, body };
+        Cells::of_response(target, &response, pages)
+    }
+}
+
+impl Envelope {
+    const KIND: &str = "crawlcheck-observation";
+    pub const CONTEXT: &str = "crawlcheck-observation-v1\n";
+
+    pub fn parse(envelope: &Canonical) -> Result<Self, Refusal> {
+        let mut parsed: Self =
+            envelope.read().map_err(|cause| Refusal::malformed(format!("in `envelope`, {cause}")))?;
+        check_kind((&parsed.kind, parsed.v), Self::KIND)?;
+        if parsed.fetches.len() > MAX_FETCHES {
+            return Err(Code::TooLarge.because(format!("An envelope may hold at most {MAX_FETCHES} fetches.")));
+        } else if parsed.fetches.is_empty() {
+            return Err(Refusal::malformed("`fetches` is empty; it needs a row for each identity"));
+        }
+        let mut seen = HashSet::new();
+        for Fetch { identity, .. } in &parsed.fetches {
+            if identity.is_empty() || identity.len() > MAX_IDENTITY_BYTES {
+                return Err(Refusal::malformed(format!("an identity's name is 1 to {MAX_IDENTITY_BYTES} bytes")));
+            } else if !seen.insert(identity) {
+                return Err(Refusal::malformed(format!("the identity {identity:?} is named twice")));
+            }
+        }
+        if let Some(Fetch { identity, .. }) =
+            parsed.fetches.iter().find(|row| row.status.is_none() && row.error().is_none())
+        {
+            return Err(Refusal::malformed(format!("the fetch as {identity:?} has neither a status nor an error")));
+        }
+        parsed.fetches.sort_by(|a, b| a.identity.cmp(&b.identity));
+        Ok(parsed)
+    }
+
+    /// The hash of the profiles that were used, if it is the one that the envelope claims.
+    pub fn profile_used(&self) -> Option<Digest> {
+        #[derive(Serialize)]
+        struct Used<'a> {
+            headers: BTreeMap<Cow<'a, str>, &'a RawValue>,
+            id: &'a str,
+        }
+        fn used(fetch: &Fetch) -> Used<'_> {
+            Used { headers: header_map(fetch.request.as_ref().and_then(|r| r.headers.as_deref())), id: &fetch.identity }
+        }
+        // Canonical already wherever it could match: a profile's names are ASCII, and the values are canonical text.
+        let digest = Digest::of(to_json(&self.fetches.iter().map(used).collect::<Vec<_>>()));
+        (self.profile_sha256.as_ref()?.parse() == Ok(digest)).then_some(digest)
+    }
+
+    /// Derives every cell, given a way to the attached bodies.
+    pub fn fields<'b>(&self, target: &Url, body: impl Fn(&Digest) -> Option<&'b [u8]>, pages: &PageCache) -> Fields {
+        let cells = |fetch: &Fetch| {
+            let body = fetch.sha256.and_then(|sha256| Some((sha256, body(&sha256)?)));
+            (fetch.identity.clone(), fetch.cells(target, body, pages))
+        };
+        self.fetches.iter().map(cells).collect()
+    }
+}
+
+/// What an observer got as one identity.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct FetchRecord {
+    pub started_at: Timestamp,
+    pub ms: u64,
+    pub status: Option<u16>,
+    pub url_final: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub bytes: u64,
+    pub sha256: Option<Digest>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    pub error: Option<String>,
+}
+
+/// A reading before it is signed.
+pub struct Observation<'a> {
+    pub observer_id: &'a str,
+    pub task: &'a Task,
+    pub observed_at: Timestamp,
+    pub vantage: serde_json::Value,
+    pub robots: Option<BTreeMap<String, Robots>>,
+    pub fetches: Vec<(&'a Identity, FetchRecord)>,
+    pub bodies: BTreeMap<Digest, Vec<u8>>,
+}
+
+impl Observation<'_> {
+    pub fn software() -> serde_json::Value {
+        json!({"name": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION")})
+    }
+
+    /// The envelope, without its `software`, so that fixtures do not change with the version.
+    pub fn envelope(&self, key: PublicKey) -> serde_json::Value {
+        let row = |(identity, record): &(&Identity, FetchRecord)| {
+            let mut row = json!(record);
+            row["identity"] = json!(identity.id);
+            row["request"] = json!({"headers": identity.headers});
+            row
+        };
+        let Task { task_id, domain, url, identities, .. } = self.task;
+        let mut envelope = json!({
+            "v": 1,
+            "kind": Envelope::KIND,
+            "observer_id": self.observer_id,
+            "run": {"started_at": self.fetches.iter().map(|(_, record)| record.started_at).min()},
+            "vantage": self.vantage,
+            "clock": {"observed_at": self.observed_at},
+            "profile_sha256": Profile::digest_of(identities),
+            "task": {"task_id": task_id, "domain": domain, "url": url},
+            "fetches": self.fetches.iter().map(row).collect::<Vec<_>>(),
+            "key": key,
+        });
+        if let Some(robots) = &self.robots {
+            envelope["robots"] = json!(robots);
+        }
+        envelope
+    }
+
+    /// The submission, as it goes on the wire.
+    pub fn sign(&self, key: &SecretKey) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Wire {
+            envelope: Canonical,
+            sig: String,
+            bodies: BTreeMap<Digest, String>,
+        }
+        let mut envelope = self.envelope(key.public());
+        envelope["software"] = Self::software();
+        let envelope = Canonical::of(&envelope);
+        let bodies = self.bodies.iter().map(|(sha256, body)| (*sha256, BASE64.encode(body))).collect();
+        to_json(&Wire { sig: key.sign(Envelope::CONTEXT, envelope.text()), envelope, bodies })
+    }
+}

@@ -1,0 +1,171 @@
+//! Reads a list of sites as people keep one: a site on each line, or a spreadsheet with a url or domain column.
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::TargetUrl;
+
+const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
+/// Headings of the column to take, best first.
+const HEADINGS: [&str; 8] = ["url", "domain", "website", "site", "hostname", "host", "link", "address"];
+
+#[derive(Debug, PartialEq, Serialize, ToSchema)]
+pub struct Problem {
+    pub line: usize,
+    pub error: String,
+}
+
+#[derive(Debug, Default)]
+pub struct TargetList {
+    /// Each site once, in the order of the file.
+    pub targets: Vec<TargetUrl>,
+    pub problems: Vec<Problem>,
+}
+
+struct Header {
+    line_index: usize,
+    separator: char,
+    /// Columns that name the site, best first. A row's first one that is filled in counts.
+    columns: Vec<usize>,
+    width: usize,
+}
+
+impl TargetList {
+    pub const MAX_BYTES: usize = 32 * 1024 * 1024;
+
+    pub fn parse(file: &[u8]) -> Self {
+        let text = encoding_rs::UTF_8.decode(file).0.replace("\r\n", "\n");
+        let lines: Vec<&str> = text.split(['\n', '\r']).collect();
+        let mut list = Self::default();
+        match find_header(&lines) {
+            Some(header) if header.width > 1 => list.read_table(&lines, &header),
+            header => list.read_lines(&lines, header.map_or(0, |header| header.line_index + 1)),
+        }
+        let mut seen = HashSet::new();
+        list.targets.retain(|target| seen.insert(target.clone()));
+        list
+    }
+
+    fn add(&mut self, line_index: usize, target: Result<TargetUrl, String>) {
+        match target {
+            Ok(target) => self.targets.push(target),
+            Err(error) => self.problems.push(Problem { line: line_index + 1, error }),
+        }
+    }
+
+    fn read_lines(&mut self, lines: &[&str], first: usize) {
+        let entries = lines.iter().map(|line| without_comment(line)).enumerate().skip(first);
+        let entries: Vec<_> = entries.filter(|(_, line)| !line.trim_matches(is_filler).is_empty()).collect();
+        // A URL may hold a comma, so it only separates columns if every line has one, or the line makes no sense whole.
+        let in_every_line = |separator| entries.len() > 1 && entries.iter().all(|(_, line)| line.contains(separator));
+        let shared = SEPARATORS.into_iter().find(|&separator| in_every_line(separator));
+        for &(index, line) in &entries {
+            let whole = line.trim_matches(is_filler).parse();
+            let own = || SEPARATORS.into_iter().find(|&separator| whole.is_err() && line.contains(separator));
+            let target = match shared.or_else(own) {
+                Some(separator) => only_site(&cells(line, separator)),
+                None => whole,
+            };
+            self.add(index, target);
+        }
+    }
+
+    fn read_table(&mut self, lines: &[&str], header: &Header) {
+        let mut index = header.line_index + 1;
+        while index < lines.len() {
+            let first = index;
+            index += 1;
+            if is_comment(lines[first]) {
+                continue;
+            }
+            // A quoted cell may run over several lines.
+            let is_odd = |line: &str| line.matches('"').count() % 2 == 1;
+            let opens_cell = lines[first].split(header.separator).any(|cell| cell.starts_with('"'));
+            if opens_cell && is_odd(lines[first]) {
+                let Some(length) = lines[index..].iter().position(|line| is_odd(line)) else {
+                    self.add(first, Err("a quotation mark is never closed".into()));
+                    continue;
+                };
+                index += length + 1;
+            }
+            let row = cells(&lines[first..index].join("\n"), header.separator);
+            match header.columns.iter().filter_map(|&column| row.get(column)).find(|cell| !cell.is_empty()) {
+                Some(cell) if rank(cell).is_some() => {}
+                Some(cell) => self.add(first, cell.parse()),
+                None if row.iter().all(String::is_empty) => {}
+                None => self.add(first, Err("its url or domain column is empty".into())),
+            }
+        }
+    }
+}
+
+fn is_filler(c: char) -> bool {
+    c.is_whitespace() || c == '"' || SEPARATORS.contains(&c)
+}
+
+fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with('#') || line.trim_start().starts_with("// ")
+}
+
+fn without_comment(line: &str) -> &str {
+    let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with(char::is_whitespace));
+    if is_comment(line) { "" } else { comment.map_or(line, |(at, _)| &line[..at]) }
+}
+
+fn cells(row: &str, separator: char) -> Vec<String> {
+    // Setting up a CSV reader costs far more than a row does, and only quotes need one.
+    if !row.contains('"') {
+        return row.split(separator).map(|cell| cell.trim().into()).collect();
+    }
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).delimiter(separator as u8).from_reader(row.as_bytes());
+    let record = reader.records().next().and_then(Result::ok).unwrap_or_default();
+    record.iter().map(|cell| cell.trim().trim_matches('"').into()).collect()
+}
+
+/// How good a heading this is for the column of sites; lower is better.
+fn rank(cell: &str) -> Option<usize> {
+    let heading = cell.to_lowercase();
+    let words: Vec<&str> = heading.split([' ', '_', '-', '(', ')', ':', '#']).filter(|word| !word.is_empty()).collect();
+    let position = |word: &str| HEADINGS.iter().position(|&name| name == word.trim_end_matches('s') || name == word);
+    match words[..] {
+        [word] => position(word).map(|position| position * 2),
+        [kind @ ("domain" | "host"), "name" | "names"] => position(kind).map(|position| position * 2),
+        // "Page URL" names the column; "Domain rating" and "My sites" do not.
+        [_, word] => position(word).filter(|&position| position < 2).map(|position| position * 2 + 1),
+        _ => None,
+    }
+}
+
+/// The last row with such a heading before the first site. What stands above it is a title.
+fn find_header(lines: &[&str]) -> Option<Header> {
+    let mut found = None;
+    for (line_index, line) in lines.iter().enumerate().filter(|(_, line)| !line.trim_matches(is_filler).is_empty()) {
+        let separator = SEPARATORS.into_iter().rev().max_by_key(|&separator| line.matches(separator).count())?;
+        let row = cells(line, separator);
+        if is_comment(line) && row.first().is_none_or(|cell| cell != "#") {
+            continue;
+        } else if row.iter().any(|cell| without_comment(cell).parse::<TargetUrl>().is_ok()) {
+            break;
+        }
+        let mut columns: Vec<usize> = (0..row.len()).filter(|&column| rank(&row[column]).is_some()).collect();
+        columns.sort_by_key(|&column| rank(&row[column]));
+        if !columns.is_empty() {
+            found = Some(Header { line_index, separator, columns, width: row.len() });
+        }
+    }
+    found
+}
+
+/// For a row of columns without headings.
+fn only_site(cells: &[String]) -> Result<TargetUrl, String> {
+    let mut sites: Vec<TargetUrl> = cells.iter().filter_map(|cell| cell.parse().ok()).collect();
+    sites.dedup();
+    match (sites.pop(), sites.is_empty()) {
+        (Some(site), true) => Ok(site),
+        (Some(_), false) => Err("it holds several sites; put each on its own line, or head one column `url`".into()),
+        (None, _) => Err("none of its columns is a site's address".into()),
+    }
+}
