@@ -106,6 +106,11 @@ fn key_bytes(base64url: &str) -> Result<[u8; 32], &'static str> {
     bytes.ok_or("an Ed25519 key is 32 bytes in base64url")
 }
 
+/// Whether the text has the form of a key's id.
+pub fn is_thumbprint(text: &str) -> bool {
+    text.len() == 43 && key_bytes(text).is_ok()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ToSchema)]
 #[schema(value_type = Jwk)]
 pub struct PublicKey(pub [u8; 32]);

@@ -26,14 +26,30 @@ pub fn load_or_create(path: &Path) -> io::Result<SecretKey> {
 
 pub fn save(path: &Path, key: &SecretKey) -> io::Result<()> {
     let path = std::path::absolute(path)?;
+    write_beside(&path, &key.to_jwk())?.persist_noclobber(&path)?;
+    sync_directory_of(&path)
+}
+
+/// Renames a file that is already on disk, and makes the new name last.
+pub fn move_file(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to).and_then(|()| sync_directory_of(&std::path::absolute(to)?))
+}
+
+fn sync_directory_of(path: &Path) -> io::Result<()> {
+    if cfg!(unix) { fs::File::open(path.with_file_name("."))?.sync_all() } else { Ok(()) }
+}
+
+/// Writes any file so that a crash leaves the old one or the new one.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    write_beside(&path, bytes)?.persist(&path).map(drop).map_err(Into::into)
+}
+
+/// A temporary file is made with mode 0600.
+fn write_beside(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     fs::create_dir_all(directory)?;
-    // A temporary file is made with mode 0600.
     let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(&key.to_jwk())?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(&path)?;
-    #[cfg(unix)]
-    fs::File::open(directory)?.sync_all()?;
-    Ok(())
+    file.write_all(bytes)?;
+    file.as_file().sync_all().map(|()| file)
 }

@@ -1,9 +1,36 @@
+//! A self-hosted hub for the open observer protocol.
+//!
+//! A module imports only from its own row and the rows above it:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`canonical`], [`crypto`], [`key_file`], [`text`], [`timestamp`] | primitives |
+//! | [`protocol`], [`fields`], [`corroboration`], [`tlog`], [`evidence`], [`dedi`] | the rules, with no I/O and no clock |
+//! | [`store`] | all SQL, and the one writer |
+//! | [`net`] | all outbound traffic, behind one address guard |
+//! | [`node`], [`hub`], [`mirror`], [`observer`], [`audit`] | use cases |
+//! | [`http`] | routes and pages |
+//! | [`cli`] | flags, wiring and the demo |
+
+#![forbid(unsafe_code)]
+
+pub mod audit;
 pub mod canonical;
+pub mod cli;
 pub mod corroboration;
 pub mod crypto;
+pub mod dedi;
+pub mod evidence;
 pub mod fields;
+pub mod http;
+pub mod hub;
 pub mod key_file;
+pub mod mirror;
+pub mod net;
+pub mod node;
+pub mod observer;
 pub mod protocol;
+pub mod store;
 pub mod text;
 pub mod timestamp;
 pub mod tlog;

@@ -7,12 +7,14 @@ pub fn cut(text: &str, max: usize) -> &str {
     text.char_indices().nth(max).map_or(text, |(end, _)| &text[..end])
 }
 
-/// Other people's text without what a terminal or an XML parser would act on, or what reorders the text around it.
+/// What a terminal or an XML parser would act on, and what reorders the text around it.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Other people's text, made safe to show.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let unsafe_char = |c: char| {
-        c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if text.contains(unsafe_char) { text.replace(unsafe_char, "\u{fffd}").into() } else { text.into() }
+    if text.contains(is_unprintable) { text.replace(is_unprintable, "\u{fffd}").into() } else { text.into() }
 }
 
 /// "1 site", "2 sites".
@@ -38,4 +40,30 @@ pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
 /// An error with all its causes.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// The name that a plain enum's value has in JSON.
+pub fn name_of(value: &impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+/// "just now", "5 min ago", "3 days ago".
+pub fn ago(age: std::time::Duration) -> String {
+    match age.as_secs() {
+        ..60 => "just now".into(),
+        seconds @ ..3600 => format!("{} min ago", seconds / 60),
+        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
+        seconds => format!("{} days ago", seconds / 86_400),
+    }
+}
+
+/// As [`printable`], but line breaks stay.
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// A URL as people write it: `example.com` for `https://example.com/`.
+pub fn short_url(url: &str) -> &str {
+    let short = url.strip_prefix("https://").unwrap_or(url);
+    short.strip_suffix('/').filter(|_| url.matches('/').count() == 3).unwrap_or(short)
 }

@@ -30,6 +30,8 @@ pub fn millis(duration: Duration) -> i64 {
 }
 
 impl Timestamp {
+    pub const ALWAYS: std::ops::Range<Self> = Self(i64::MIN)..Self(i64::MAX);
+
     /// How long ago `earlier` was; zero if it is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::{Listed, Table, is_credible};
 use crate::{
     fields::{Cells, Value, is_refusal},
-    protocol::{BROWSER, Robots},
+    protocol::{BROWSER, Reading, Robots},
 };
 
 /// Goes wherever a block is shown.
@@ -48,7 +48,7 @@ pub struct Access {
 
 /// What one reading says of one identity.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Outcome {
+pub enum Outcome {
     Open,
     Blocked,
     Inconclusive,
@@ -67,9 +67,9 @@ fn got_page(cells: &Cells) -> bool {
     status(cells).is_some_and(|status| (200..300).contains(&status)) && !has_blocker(cells)
 }
 
-impl Listed {
-    pub(super) fn outcome(&self, identity: &str) -> Outcome {
-        let fields = &self.reading.fields;
+impl Reading {
+    pub fn outcome(&self, identity: &str) -> Outcome {
+        let fields = &self.fields;
         let Some(cells) = fields.get(identity).filter(|cells| cells.status.is_some()) else { return Outcome::Unread };
         let words = |cells: &Cells| cells.words.as_ref()?.number();
         let turned_away = |browser: &Cells| {
@@ -86,10 +86,10 @@ impl Listed {
     }
 
     /// Whether every fetch failed or met a fault of the server's.
-    pub(super) fn found_site_down(&self) -> bool {
+    pub fn found_site_down(&self) -> bool {
         let is_down =
             |cells: &Cells| status(cells).is_none_or(|status| (500..600).contains(&status)) && !has_blocker(cells);
-        let mut read = self.reading.fields.values().filter(|cells| cells.status.is_some()).peekable();
+        let mut read = self.fields.values().filter(|cells| cells.status.is_some()).peekable();
         read.peek().is_some() && read.all(is_down)
     }
 }
@@ -97,12 +97,12 @@ impl Listed {
 impl<'a> Table<'a> {
     /// The counted readings in which `identity` was blocked.
     pub fn blocked(&self, identity: &str) -> Vec<&'a Listed> {
-        self.counted().filter(|listed| listed.outcome(identity) == Outcome::Blocked).collect()
+        self.counted().filter(|listed| listed.reading.outcome(identity) == Outcome::Blocked).collect()
     }
 
     pub fn access(&self) -> Vec<Access> {
         let access = |identity: &str| {
-            let some = |outcome| self.counted().any(|listed| listed.outcome(identity) == outcome);
+            let some = |outcome| self.counted().any(|listed| listed.reading.outcome(identity) == outcome);
             let blocked = self.blocked(identity);
             let state = match (!blocked.is_empty(), some(Outcome::Open)) {
                 (true, true) => AccessState::BlockedSomewhere,

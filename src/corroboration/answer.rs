@@ -1,9 +1,6 @@
 //! The corroboration answer as JSON and as CSV.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ptr,
-};
+use std::{collections::HashSet, ptr};
 
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
@@ -12,7 +9,7 @@ use super::{Access, Basis, Cell, Exclusion, Finding, Listed, Row, Table, Verdict
 use crate::{
     canonical::Canonical,
     crypto::Digest,
-    fields::{Field, Value},
+    fields::Field,
     protocol::{Checks, Network, Status},
     timestamp::{Timestamp, millis},
 };
@@ -45,7 +42,6 @@ pub struct Answer<'a> {
     kind: &'static str,
     v: u32,
     subject: &'a Subject,
-    log_size: u64,
     profile_sha256: Digest,
     /// Null when readings of any age count.
     window_ms: Option<i64>,
@@ -56,6 +52,8 @@ pub struct Answer<'a> {
     by_field: Vec<AnswerRow<'a>>,
     /// Pass it as `after` for the next readings.
     next: Option<&'a str>,
+    /// Last, so that a cached answer can be brought up to date without being made again.
+    log_size: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -86,10 +84,10 @@ struct AnswerRow<'a> {
     field: Field,
     verdict: Verdict,
     #[serde(serialize_with = "by_observer")]
-    #[schema(value_type = HashMap<String, Value>)]
+    #[schema(value_type = HashMap<String, crate::fields::Value>)]
     values: Vec<Cell<'a>>,
     #[serde(serialize_with = "by_observer", skip_serializing_if = "Vec::is_empty")]
-    #[schema(value_type = HashMap<String, Value>)]
+    #[schema(value_type = HashMap<String, crate::fields::Value>)]
     uncounted: Vec<Cell<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<Cause>,

@@ -87,8 +87,8 @@ impl Table<'_> {
     fn testimony(&self, trouble: &Trouble, witness: &Listed) -> Testimony {
         let over = match trouble {
             _ if !witness.counts() => return Testimony::Silent,
-            Trouble::Blocked(identity) => witness.outcome(identity) == Outcome::Open,
-            Trouble::Unreachable => !witness.found_site_down(),
+            Trouble::Blocked(identity) => witness.reading.outcome(identity) == Outcome::Open,
+            Trouble::Unreachable => !witness.reading.found_site_down(),
             Trouble::Network(identity, field) => self.row(identity, *field).is_some_and(|row| {
                 let own = witness.reading.cell(identity, *field);
                 let back_in_line =

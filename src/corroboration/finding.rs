@@ -60,11 +60,20 @@ impl State {
 pub struct Finding {
     pub state: State,
     pub sentence: String,
+    pub confirmed: Alarms,
+}
+
+/// What rests on more than one stranger's word, and so may fail a check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Alarms {
+    pub blocked: bool,
+    pub network: bool,
+    pub differs: bool,
 }
 
 impl Default for Finding {
     fn default() -> Self {
-        Self { state: State::Unread, sentence: "Nobody has read this page yet.".into() }
+        Self { state: State::Unread, sentence: "Nobody has read this page yet.".into(), confirmed: Alarms::default() }
     }
 }
 
@@ -80,12 +89,12 @@ pub(super) fn describe_cells<'r>(cells: impl IntoIterator<Item = (&'r str, Field
 impl<'a> Table<'a> {
     /// The readings that show the site to be down for everyone, if they can be believed.
     pub(super) fn outage(&self) -> Option<Vec<&'a Listed>> {
-        let (down, up): (Vec<_>, Vec<_>) = self.counted().partition(|listed| listed.found_site_down());
+        let (down, up): (Vec<_>, Vec<_>) = self.counted().partition(|listed| listed.reading.found_site_down());
         let reached_elsewhere =
             |row: &Row| row.field == Field::Status && row.cause == Some(Cause::Network) && row.is_confirmed();
         let everywhere = match self.primary() {
             // The others' readings may be from before the outage.
-            Some(primary) => primary.found_site_down() && !self.rows.iter().any(reached_elsewhere),
+            Some(primary) => primary.reading.found_site_down() && !self.rows.iter().any(reached_elsewhere),
             None => up.is_empty(),
         };
         (everywhere && is_credible(&down)).then_some(down)
@@ -153,6 +162,11 @@ impl<'a> Table<'a> {
         } else {
             (State::Agrees, format!("All {readings} readings agree, and no identity is blocked."))
         };
-        Finding { state, sentence }
+        let confirmed = Alarms {
+            blocked: blocked(true).next().is_some(),
+            network: by_network(true).next().is_some(),
+            differs: self.differences().any(Row::is_confirmed),
+        };
+        Finding { state, sentence, confirmed }
     }
 }

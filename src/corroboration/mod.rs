@@ -10,17 +10,17 @@ pub mod threshold;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-pub use access::{Access, AccessState, CLAIM_ONLY};
+pub use access::{Access, AccessState, CLAIM_ONLY, Outcome};
 pub use answer::{Answer, PAGE_SIZE, Subject, Summary};
 pub use events::{Event, EventKind, Memory};
-pub use finding::{Finding, State};
+pub use finding::{Alarms, Finding, State};
 use serde::{Deserialize, Serialize};
 pub use table::{Cell, History, Row, Table, Verdict};
 use utoipa::ToSchema;
 
 use crate::{
     crypto::Digest,
-    protocol::{Reading, Status},
+    protocol::{PRIMARY, Reading, Status},
     timestamp::Timestamp,
 };
 
@@ -65,6 +65,11 @@ impl Listed {
             basis.window.filter(|&window| basis.now.since(reading.at()) > window).map(|_| Exclusion::Stale)
         };
         Self { reading, status, trusted, excluded }
+    }
+
+    /// Where an observer stands in a list: the primary scan first, then by id.
+    pub fn order(observer_id: &str) -> (bool, &str) {
+        (observer_id != PRIMARY, observer_id)
     }
 
     pub fn id(&self) -> &str {

@@ -133,11 +133,6 @@ impl<'a> Table<'a> {
         self.rows.iter().find(|row| row.identity == identity && row.field == field)
     }
 
-    /// Whether [`Self::explain`] has anything to work on.
-    pub fn needs_history(&self) -> bool {
-        self.primary().is_some() && self.differences().next().is_some()
-    }
-
     pub fn explain(&mut self, history: &History) {
         let Some(primary) = self.primary() else { return };
         for row in self.rows.iter_mut().filter(|row| row.verdict == Verdict::Differs) {

@@ -172,3 +172,23 @@ impl<'a> Retirement<'a> {
         self.signed.check(RetirementRequest::CONTEXT, key)
     }
 }
+
+/// What an operator lists to let an observer in: its key's id, or a GitHub observer's own id.
+#[derive(Clone, Debug)]
+pub struct Invitation(pub String);
+
+impl std::str::FromStr for Invitation {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_repository =
+            super::github::is_github(text) && text.contains('/') && text.bytes().all(|byte| byte.is_ascii_graphic());
+        match text {
+            _ if is_repository => Ok(Self(text.to_ascii_lowercase())),
+            _ if crate::crypto::is_thumbprint(text) => Ok(Self(text.into())),
+            _ => Err(
+                "name a key by its id, the 43 characters that the observer prints, or a repository as gha:owner/name",
+            ),
+        }
+    }
+}

@@ -221,8 +221,8 @@ impl Observation<'_> {
         envelope
     }
 
-    /// The submission, as it goes on the wire.
-    pub fn sign(&self, key: &SecretKey) -> Vec<u8> {
+    /// The reading's id, and the submission as it goes on the wire.
+    pub fn sign(&self, key: &SecretKey) -> (Digest, Vec<u8>) {
         #[derive(Serialize)]
         struct Wire {
             envelope: Canonical,
@@ -233,6 +233,6 @@ impl Observation<'_> {
         envelope["software"] = Self::software();
         let envelope = Canonical::of(&envelope);
         let bodies = self.bodies.iter().map(|(sha256, body)| (*sha256, BASE64.encode(body))).collect();
-        to_json(&Wire { sig: key.sign(Envelope::CONTEXT, envelope.text()), envelope, bodies })
+        (envelope.digest(), to_json(&Wire { sig: key.sign(Envelope::CONTEXT, envelope.text()), envelope, bodies }))
     }
 }

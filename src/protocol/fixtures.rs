@@ -36,6 +36,15 @@ pub struct Expectation {
     pub code: Option<Code>,
 }
 
+impl std::fmt::Display for Expectation {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.code {
+            Some(code) => write!(f, "refused as {}", json!(code)),
+            None => f.write_str(if self.ok { "accepted" } else { "refused" }),
+        }
+    }
+}
+
 fn envelope(key: &SecretKey) -> Value {
     let identities = ["browser", "gptbot"].map(|id| Identity {
         id: id.into(),

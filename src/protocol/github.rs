@@ -58,8 +58,8 @@ impl Token {
         header.kid.ok_or_else(|| bad_token("its header names no key"))
     }
 
-    /// The claims, if the token held at time `at` for this observer and key. The caller checks the issuer.
-    pub fn verify(&self, observer_id: &str, key: &PublicKey, at: Timestamp) -> Result<Claims, Refusal> {
+    /// The claims, if the token binds this key to this observer. The caller checks the issuer and the time.
+    pub fn bound_claims(&self, observer_id: &str, key: &PublicKey) -> Result<Claims, Refusal> {
         #[derive(Deserialize)]
         struct Rsa {
             n: String,
@@ -81,11 +81,7 @@ impl Token {
         })?;
         let claims = claims.claims;
         let is_name = |c: u8| c.is_ascii_alphanumeric() || b"._-/".contains(&c);
-        if at >= claims.spent_at() || claims.nbf.is_some_and(|nbf| at.0 + LEEWAY_MS < nbf.saturating_mul(1000)) {
-            Err(bad_token("it has expired or is not valid yet; ask for a new one"))
-        } else if observer_id.strip_prefix(PREFIX) != Some(&claims.repository)
-            || !claims.repository.bytes().all(is_name)
-        {
+        if observer_id.strip_prefix(PREFIX) != Some(&claims.repository) || !claims.repository.bytes().all(is_name) {
             Err(bad_token(format!("it is for {PREFIX}{}, not for {observer_id}", claims.repository)))
         } else if claims.repository_visibility.as_deref() != Some("public") {
             Err(bad_token("its claims would become public, so run the observer from a public repository"))
@@ -96,6 +92,14 @@ impl Token {
 }
 
 impl Claims {
+    pub fn check_time(&self, now: Timestamp) -> Result<(), Refusal> {
+        let early = self.nbf.is_some_and(|nbf| now.0 + LEEWAY_MS < nbf.saturating_mul(1000));
+        if early || now.0 >= self.exp.saturating_mul(1000) {
+            return Err(bad_token("it has expired or is not valid yet; ask for a new one"));
+        }
+        Ok(())
+    }
+
     /// Until then the token is a credential, and appears in no public answer.
     pub fn spent_at(&self) -> Timestamp {
         Timestamp(self.exp.saturating_mul(1000).saturating_add(LEEWAY_MS))

@@ -18,7 +18,7 @@ pub mod tasks;
 
 use std::time::Duration;
 
-pub use enrolment::{Enrolment, EnrolmentRequest, Retirement, RetirementRequest, Signed};
+pub use enrolment::{Enrolment, EnrolmentRequest, Invitation, Retirement, RetirementRequest, Signed};
 pub use envelope::{Envelope, Fetch, FetchRecord, Observation};
 pub use leaf::{Entry, Leaf, ReadingEntry};
 pub use message::Message;

@@ -68,6 +68,11 @@ impl Observer {
         if let Binding::Key { enrolment, .. } = &self.binding { Some(enrolment) } else { None }
     }
 
+    /// How it stands to the site that it claims, if it claims one.
+    pub fn relation(&self) -> Option<&'static str> {
+        self.site.as_ref().map(|_| if self.site_verified { "customer" } else { "unverified" })
+    }
+
     /// The declared network as one line, whether it was a string or an object.
     pub fn declared_network(&self) -> String {
         serde_json::from_str(self.network.text()).unwrap_or_else(|_| self.network.text().into())

@@ -89,6 +89,32 @@ impl Reading {
         self.fields.get(identity)?.get(field)
     }
 
+    /// Takes on the cells that a hub derived, where they agree with this reading's own or cannot be made again: their
+    /// body is missing, or their rule has changed. Gives how many could not.
+    pub fn adopt(&mut self, derived: &Fields, versions: [u8; 4]) -> Result<usize, String> {
+        if !derived.keys().eq(self.fields.keys()) {
+            return Err("its cells are for other identities than its envelope's".into());
+        }
+        let mut on_trust = 0;
+        for ((identity, own), claimed) in self.fields.iter().zip(derived.values()) {
+            for field in Field::ALL.into_iter().filter(|&field| own.get(field) != claimed.get(field)) {
+                let answered = own.status.as_ref().and_then(Value::number).is_some();
+                let needs_body = answered && own.get(field).is_none() && matches!(field, Field::Words | Field::Blocker);
+                if !needs_body && versions[field as usize] >= self.fields_versions[field as usize] {
+                    let [own, claimed] =
+                        [own, claimed].map(|cells| cells.get(field).map_or("nothing".into(), Value::to_string));
+                    return Err(format!(
+                        "its {} for {identity} is given as {claimed}, but what was signed gives {own}",
+                        field.name()
+                    ));
+                }
+                on_trust += 1;
+            }
+        }
+        (self.fields, self.fields_versions) = (derived.clone(), versions);
+        Ok(on_trust)
+    }
+
     /// What the log says of it.
     pub fn entry(&self) -> ReadingEntry {
         ReadingEntry {

@@ -84,8 +84,9 @@ impl Authentic {
         &self.submission.envelope
     }
 
-    pub fn has_bodies(&self) -> bool {
-        !self.submission.bodies.is_empty()
+    /// The hashes that the attached bodies claim.
+    pub fn attached(&self) -> Vec<Digest> {
+        self.submission.bodies.iter().filter_map(|(name, _)| name.parse().ok()).collect()
     }
 
     pub fn check_clock(&self, now: Timestamp) -> Result<(), Refusal> {

@@ -36,6 +36,15 @@ impl<Identities> Task<Identities> {
     }
 }
 
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TaskList<Identities = Vec<Identity>> {
+    pub ok: bool,
+    pub profile_sha256: Digest,
+    pub poll_after_s: u64,
+    #[schema(inline)]
+    pub tasks: Vec<Task<Identities>>,
+}
+
 pub fn sign_request(observer_id: &str, time: &str, key: &SecretKey) -> String {
     key.sign(CONTEXT, &format!("{observer_id}\n{time}"))
 }
@@ -66,7 +75,8 @@ pub fn order(observer_id: &str, period: i64, count: usize) -> impl Iterator<Item
 /// An observer's place among those that share its network in one period.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Seat {
-    position: u64,
+    /// None while it waits for the next period.
+    position: Option<u64>,
     seats: u64,
     period: i64,
 }
@@ -74,19 +84,25 @@ pub struct Seat {
 impl Seat {
     /// `regulars` polled in the period before and `arrivals` in this one, in order. Seats go to the regulars, and to
     /// newcomers only while the network is short of readers, so that nobody's turn changes within a period.
-    pub fn of(observer_id: &str, period: i64, mut regulars: Vec<String>, arrivals: Vec<String>) -> Option<Self> {
+    pub fn of(observer_id: &str, period: i64, mut regulars: Vec<String>, arrivals: Vec<String>) -> Self {
         regulars.sort_by_cached_key(|id| mix(id, period));
         for newcomer in arrivals {
             if (regulars.len() as u64) < READERS_PER_NETWORK && !regulars.contains(&newcomer) {
                 regulars.push(newcomer);
             }
         }
-        let position = regulars.iter().position(|id| id == observer_id)? as u64;
-        Some(Self { position, seats: regulars.len() as u64, period })
+        let position = regulars.iter().position(|id| id == observer_id).map(|position| position as u64);
+        Self { position, seats: regulars.len() as u64, period }
+    }
+
+    /// For an observer that is not rationed.
+    pub fn alone(period: i64) -> Self {
+        Self { position: Some(0), seats: 1, period }
     }
 
     pub fn has_turn(&self, target: &TargetUrl) -> bool {
-        self.seats <= READERS_PER_NETWORK
-            || (self.position + mix(target.as_str(), self.period) % self.seats) % self.seats < READERS_PER_NETWORK
+        let is_near_the_front =
+            |position| (position + mix(target.as_str(), self.period) % self.seats) % self.seats < READERS_PER_NETWORK;
+        self.position.is_some_and(|position| self.seats <= READERS_PER_NETWORK || is_near_the_front(position))
     }
 }

@@ -20,9 +20,15 @@ impl Receipt {
     pub const HEADER: &str = "c2sp.org/tlog-proof@v1";
 
     pub fn verify(&self, key: &PublicKey) -> Result<Checkpoint, &'static str> {
-        let checkpoint = Checkpoint::open(&self.note, key)?;
+        self.check_path()?;
+        Checkpoint::open(&self.note, key)
+    }
+
+    /// Says nothing of who signed the checkpoint.
+    pub fn check_path(&self) -> Result<(), &'static str> {
+        let checkpoint = Checkpoint::unverified(&self.note)?;
         if verify_inclusion(&self.leaf, self.index, checkpoint.size, &self.path, &checkpoint.root) {
-            Ok(checkpoint)
+            Ok(())
         } else {
             Err("the proof does not lead from the leaf to the checkpoint")
         }

@@ -4,8 +4,6 @@ use std::{fmt, ops::Range, str::FromStr};
 
 use super::{Node, decimal};
 
-const HEIGHT: u32 = 8;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TileKind {
     Hashes { level: u32 },
@@ -20,11 +18,12 @@ pub struct Tile {
 }
 
 impl Tile {
-    pub const FULL_WIDTH: u64 = 1 << HEIGHT;
+    pub const HEIGHT: u32 = 8;
+    pub const FULL_WIDTH: u64 = 1 << Self::HEIGHT;
 
     fn tree_level(&self) -> u32 {
         match self.kind {
-            TileKind::Hashes { level } => level * HEIGHT,
+            TileKind::Hashes { level } => level * Self::HEIGHT,
             TileKind::Entries => 0,
         }
     }

@@ -1,0 +1,126 @@
+//! `verify` and `audit`. Both exit with 1 on a fault, and with 2 when they could not check at all.
+
+use std::{io::ErrorKind, path::PathBuf};
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use url::Url;
+
+use super::{
+    flags::{self, StoreFlags},
+    output,
+};
+use crate::{
+    audit::{self, Fault, Remote, Seen, Totals},
+    canonical::to_json,
+    evidence::{self, TrustedKey},
+    key_file::replace_file,
+    net::HubClient,
+    store, text,
+    timestamp::Clock,
+};
+
+#[derive(Args)]
+#[command(after_help = "Example:
+  curl -o evidence.json 'https://hub.example/api/evidence?domain=example.com'
+  observer-hub verify evidence.json --key KID")]
+pub struct Verify {
+    /// `-` reads standard input
+    file: PathBuf,
+    /// The hub's key: its id, or the line that it serves at /log/key
+    #[arg(long, value_name = "KID", allow_hyphen_values = true)]
+    key: Option<TrustedKey>,
+}
+
+impl Verify {
+    pub(super) fn run(self) -> anyhow::Result<bool> {
+        let report = evidence::verify(&flags::read_file(&self.file, evidence::MAX_BYTES)?, self.key.as_ref());
+        let report = report.map_err(|cause| anyhow!("cannot verify {}: {cause}", self.file.display()))?;
+        for (label, sentences) in
+            [("ok", &report.checked), ("not confirmed", &report.unconfirmed), ("FAULT", &report.faults)]
+        {
+            output::lines(sentences.iter().map(|sentence| format!("{label}: {sentence}")))?;
+        }
+        output::line(if report.faults.is_empty() { "Verified." } else { "NOT verified." })?;
+        Ok(report.faults.is_empty())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  observer-hub audit --data-dir ./data
+  observer-hub audit --hub https://hub.example --state audit.json")]
+pub struct Audit {
+    /// Audit this hub or mirror from outside, in place of a store
+    #[arg(long, value_name = "URL", value_parser = flags::hub_url)]
+    hub: Option<Url>,
+    /// Keeps the key and the last checkpoint, so that the next audit can tell that the log only grew
+    #[arg(long, value_name = "FILE", requires = "hub")]
+    state: Option<PathBuf>,
+    /// The key that the hub must have: its id, or the line that it serves at /log/key
+    #[arg(long, value_name = "KID", allow_hyphen_values = true, requires = "hub")]
+    key: Option<TrustedKey>,
+    #[command(flatten)]
+    store: StoreFlags,
+}
+
+impl Audit {
+    async fn from_outside(&self, hub: &Url, progress: impl Fn(u64, u64)) -> anyhow::Result<Totals> {
+        let read = |file: &PathBuf| match std::fs::read(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => serde_json::from_slice::<Seen>(&read?)
+                .map(Some)
+                .with_context(|| format!("{} is not an audit's state", file.display())),
+        };
+        let seen = self.state.as_ref().map(read).transpose()?.flatten();
+        let (totals, seen) =
+            Remote::audit(HubClient::new(hub, None)?, self.key.as_ref(), seen.as_ref(), Clock::system(), progress)
+                .await?;
+        self.state.iter().try_for_each(|file| {
+            replace_file(file, &to_json(&seen)).with_context(|| format!("cannot write {}", file.display()))
+        })?;
+        Ok(totals)
+    }
+
+    async fn from_inside(&self, progress: impl Fn(u64, u64)) -> anyhow::Result<Totals> {
+        let store = self.store.open_existing().await.map_err(|error| match error.downcast_ref() {
+            Some(store::Error::Damaged(cause)) => Fault(cause.clone()).into(),
+            _ => error,
+        })?;
+        let totals = audit::audit_store(&store, progress).await;
+        store.close().await;
+        totals
+    }
+
+    pub(super) async fn run(self) -> anyhow::Result<bool> {
+        let bar = ProgressBar::no_length()
+            .with_style(ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} leaves, {eta} left")?);
+        let progress = |done, of| {
+            // Without a terminal there is no bar, so a long audit logs each tenth.
+            if bar.is_hidden() && done < of && done * 10 / of > bar.position() * 10 / of {
+                tracing::info!("audited {done} of {of} leaves");
+            }
+            bar.set_length(of);
+            bar.set_position(done);
+        };
+        let outcome = match &self.hub {
+            Some(hub) => self.from_outside(hub, progress).await,
+            None => self.from_inside(progress).await,
+        };
+        bar.finish_and_clear();
+        match outcome {
+            Ok(Totals { leaves, readings, answers }) => {
+                let answers = self
+                    .hub
+                    .map_or(String::new(), |_| format!(", and the answers for {}", text::count(answers, "page")));
+                output::line(format!(
+                    "Audit passed: a log of size {leaves}, with {}{answers}.",
+                    text::count(readings, "reading")
+                ))?;
+                Ok(true)
+            }
+            Err(error) => Ok(output::line(format!("FAULT: {}", error.downcast::<Fault>()?)).map(|()| false)?),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Flags that several commands share, and the parsers of their values.
+
+use std::{
+    io::Read,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use ipnet::IpNet;
+use url::Url;
+
+use crate::{
+    net::Guard,
+    protocol::TargetUrl,
+    store::{Location, Store},
+};
+
+pub const KEY_FILE: &str = "hub.key";
+
+#[derive(Args, Clone)]
+pub struct StoreFlags {
+    /// Holds the SQLite file, the hub's key and downloaded ASN data
+    #[arg(long, global = true, default_value = "./data", value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// A `postgres://` URL, in place of SQLite
+    #[arg(long, global = true, value_name = "URL")]
+    database_url: Option<String>,
+}
+
+impl StoreFlags {
+    /// Parsed here, since clap would repeat a mistyped URL with its password.
+    pub fn location(&self) -> anyhow::Result<Location> {
+        let url = self.database_url.as_deref().filter(|url| !url.is_empty());
+        url.map_or(Ok(Location::in_directory(&self.data_dir)), Location::from_url).map_err(anyhow::Error::msg)
+    }
+
+    pub async fn open(&self) -> anyhow::Result<Store> {
+        Ok(Store::open(&self.location()?).await?)
+    }
+
+    pub async fn open_existing(&self) -> anyhow::Result<Store> {
+        Ok(Store::open_existing(&self.location()?).await?)
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct KeyedStoreFlags {
+    #[command(flatten)]
+    pub store: StoreFlags,
+    /// The hub's key, which all replicas share [default: hub.key in the data directory]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+impl KeyedStoreFlags {
+    pub fn key_file(&self) -> PathBuf {
+        self.key_file.clone().unwrap_or_else(|| self.store.data_dir.join(KEY_FILE))
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct FetchFlags {
+    /// Fetch addresses that are not public too, such as a site on this machine
+    #[arg(long)]
+    allow_private_targets: bool,
+    /// Fetch this range of addresses that are not public, and no others (repeatable)
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    allow_private_range: Vec<IpNet>,
+    /// Fetch through this HTTP proxy; the environment's proxies are never used
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<Url>,
+}
+
+impl FetchFlags {
+    pub fn guard(&self) -> Guard {
+        if self.allow_private_targets { Guard::open() } else { Guard::allowing(self.allow_private_range.clone()) }
+    }
+}
+
+/// A range, or a bare address.
+pub fn range(text: &str) -> Result<IpNet, &'static str> {
+    let bare = || text.trim().parse::<IpAddr>().map(|address| address.to_canonical().into());
+    text.trim().parse().or_else(|_| bare()).map_err(|_| "it must be an address, or a range like 10.0.0.0/8")
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let usable = Duration::from_millis(100)..=Duration::from_secs(100 * 365 * 24 * 60 * 60);
+    let duration =
+        humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 30s, 15m, 1h or 90d"))?;
+    usable.contains(&duration).then_some(duration).ok_or_else(|| "it must be from 100ms to 100 years".into())
+}
+
+/// A hub's address. A bare domain means https.
+pub fn hub_url(text: &str) -> Result<Url, String> {
+    let url: TargetUrl = text.parse()?;
+    url.is_home_page()
+        .then(|| url.url().clone())
+        .ok_or_else(|| "a hub has a host to itself, so its URL has no path".into())
+}
+
+/// A file, or standard input for `-`.
+pub fn read_file(path: &Path, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
+    let read = || {
+        let too_large = || format!("it is larger than the limit of {}", bytesize::ByteSize(max_bytes as u64));
+        let source: Box<dyn Read> = if path == "-" {
+            Box::new(std::io::stdin())
+        } else {
+            let file = std::fs::File::open(path)?;
+            ensure!(file.metadata()?.len() <= max_bytes as u64, too_large());
+            Box::new(file)
+        };
+        let mut bytes = Vec::new();
+        source.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= max_bytes, too_large());
+        Ok(bytes)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,166 @@
+//! The command line: flags, wiring and the demo.
+
+mod backup;
+mod checks;
+mod demo;
+mod flags;
+mod manage;
+mod observe;
+mod output;
+mod report;
+pub mod serve;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use clap::{
+    Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, builder::BoolishValueParser,
+};
+use tracing_subscriber::EnvFilter;
+
+use crate::text;
+
+/// The names that DeDi's documents give to three of the flags' variables.
+const DEDI_VARIABLES: [(&str, &str); 3] = [
+    ("crawl-domains", "DEDI_CRAWL_DOMAINS"),
+    ("crawl-interval", "DEDI_CRAWL_INTERVAL"),
+    ("crawl-private", "DEDI_ALLOW_PRIVATE_WEBHOOK_TARGETS"),
+];
+
+const EXAMPLES: &str = "Examples:
+  observer-hub demo
+  observer-hub serve --watch example.com --asn-db dbip
+  observer-hub observe --hub https://hub.example --name my-observer
+  observer-hub report example.com --hub https://hub.example --fail-on blocked";
+
+/// Do crawlers get your page from every network? A self-hosted hub for the open observer protocol.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// What to log: a level, or directives like `info,observer_hub::http=debug`
+    #[arg(long, global = true, value_name = "FILTER", help_heading = "Logging")]
+    log: Option<String>,
+    /// How to write the log
+    #[arg(long, global = true, default_value = "text", value_name = "FORMAT", help_heading = "Logging")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the hub
+    Serve(Box<serve::Serve>),
+    /// Try everything on this machine, with simulated sites and networks
+    Demo(demo::Demo),
+    /// Run an observer for a hub
+    Observe(observe::Observe),
+    /// Print what a hub has found, or fail a CI job on it
+    Report(report::Report),
+    /// Add, list, remove or import the pages that are watched
+    Target(manage::Targets),
+    /// List, revoke, trust or invite observers
+    Observer(manage::Observers),
+    /// Check evidence, a threshold verdict, a receipt or fixtures, offline
+    Verify(checks::Verify),
+    /// Replay a store's log, or a running hub's from outside
+    Audit(checks::Audit),
+    /// Copy a store while its hub runs, or move it to PostgreSQL
+    Backup(backup::Backup),
+    /// Make a working store from a backup
+    Restore(backup::Restore),
+    /// Mirror DeDi directories, and serve nothing else
+    Mirror(serve::Mirror),
+    /// List the mirrored domains, or accept a new key for one
+    Source(manage::Sources),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  observer-hub completions bash > /etc/bash_completion.d/observer-hub")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Gives every flag its `HUB_*` variable.
+fn with_variables(command: clap::Command) -> clap::Command {
+    let with_variable = |arg: Arg| {
+        let Some(flag) = arg.get_long() else { return arg };
+        let own = format!("HUB_{}", flag.to_uppercase().replace('-', "_"));
+        let dedi = DEDI_VARIABLES.iter().find(|(name, _)| *name == flag && std::env::var_os(&own).is_none());
+        let arg = arg.env(dedi.map_or(own, |(_, variable)| (*variable).into())).hide_env_values(true);
+        if matches!(arg.get_action(), ArgAction::SetTrue) { arg.value_parser(BoolishValueParser::new()) } else { arg }
+    };
+    command.mut_args(with_variable).mut_subcommands(with_variables)
+}
+
+pub async fn main() -> ExitCode {
+    let matches = with_variables(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let usual_level = if matches!(cli.command, Command::Demo(_)) { "warn" } else { "info" };
+    let log = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(cli.log.as_deref().unwrap_or(usual_level)));
+    let log =
+        log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).with_target(false).log_internal_errors(false);
+    match cli.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    // These keep 1 for what they find.
+    let error_code =
+        if matches!(cli.command, Command::Report(_) | Command::Verify(_) | Command::Audit(_)) { 2 } else { 1 };
+    match run(cli.command).await {
+        Ok(passed) => ExitCode::from(u8::from(!passed)),
+        Err(error) => {
+            eprintln!("error: {}", text::printable_lines(&format!("{error:#}")));
+            ExitCode::from(error_code)
+        }
+    }
+}
+
+/// Says whether what the command checked has passed.
+async fn run(command: Command) -> anyhow::Result<bool> {
+    match command {
+        Command::Report(report) => return report.run().await,
+        Command::Target(targets) => return targets.run().await,
+        Command::Verify(verify) => return verify.run(),
+        Command::Audit(audit) => return audit.run().await,
+        Command::Serve(serve) => serve.run().await?,
+        Command::Demo(demo) => demo.run().await?,
+        Command::Observe(observe) => observe.run().await?,
+        Command::Observer(observers) => observers.run().await?,
+        Command::Backup(backup) => backup.run().await?,
+        Command::Restore(restore) => restore.run().await?,
+        Command::Mirror(mirror) => mirror.run().await?,
+        Command::Source(sources) => sources.run().await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
+            output::write(&script)?;
+        }
+    }
+    Ok(true)
+}
+
+/// Listens from this call on, and ends at SIGINT or SIGTERM.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        Ok(async move {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        })
+    }
+    #[cfg(not(unix))]
+    {
+        let mut interrupt = tokio::signal::windows::ctrl_c()?;
+        Ok(async move { interrupt.recv().await.unwrap_or_default() })
+    }
+}

@@ -1,0 +1,290 @@
+//! `serve` and `mirror`: from flags to a running node.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use axum::Router;
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
+use ipnet::IpNet;
+use tokio::net::TcpListener;
+use url::Url;
+
+use super::flags::{self, FetchFlags, KeyedStoreFlags};
+use crate::{
+    dedi::Listed,
+    http,
+    hub::{self, Hub, Webhook},
+    mirror::Crawler,
+    net::{
+        self, Fetcher, Guard,
+        asn::{self, Networks},
+    },
+    node::{self, Jobs, Node},
+    protocol::{Profile, TargetUrl, github},
+    timestamp::Clock,
+};
+
+#[derive(Args, Clone)]
+struct NodeFlags {
+    /// The address and port to serve on
+    #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
+    listen: String,
+    /// Where others reach it; used in links, snippets and DeDi files [default: from --listen]
+    #[arg(long, value_name = "URL", value_parser = flags::hub_url)]
+    public_url: Option<Url>,
+    #[command(flatten)]
+    store: KeyedStoreFlags,
+    /// A peer whose X-Forwarded-For is believed (repeatable)
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = flags::range)]
+    trusted_proxy: Vec<IpNet>,
+    /// Take nothing new while the SQLite file's disk has less than this free
+    #[arg(long, default_value = "200MB", value_name = "SIZE")]
+    min_free_disk: ByteSize,
+    /// For tests and benchmarks: lift rates, quotas and the rationing of tasks
+    #[arg(long)]
+    no_rate_limits: bool,
+    /// DeDi publishers to mirror, or URLs of a domains.txt, separated by commas
+    #[arg(long, value_name = "DOMAINS", value_delimiter = ',')]
+    crawl_domains: Vec<String>,
+    /// How often each of them is crawled
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = flags::duration)]
+    crawl_interval: Duration,
+    /// Crawl addresses that are not public too
+    #[arg(long)]
+    crawl_private: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Enrolment {
+    Open,
+    Invite,
+}
+
+#[derive(Args, Clone)]
+#[command(after_help = "Examples:
+  observer-hub serve --watch example.com --asn-db dbip
+  observer-hub serve --public-url https://hub.example --trusted-proxy 127.0.0.1 --asn-db dbip")]
+pub struct Serve {
+    /// Add this page if it is new; a bare domain means its home page (repeatable)
+    #[arg(long, value_name = "URL")]
+    watch: Vec<String>,
+    /// An ASN database: a .mmdb file, a URL to download one from, or `dbip` for DB-IP's free one
+    #[arg(long, value_name = "PATH|URL|dbip")]
+    asn_db: Option<asn::Source>,
+    /// How often each page is read; the store keeps it [default: as last set, at first 1h]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    interval: Option<Duration>,
+    /// The identities, as a JSON file of `[{id, headers}]`, or `built-in`; the store keeps them
+    #[arg(long, value_name = "FILE")]
+    profiles: Option<PathBuf>,
+    #[command(flatten)]
+    node: NodeFlags,
+    /// Make no primary scans
+    #[arg(long)]
+    no_scan: bool,
+    /// The address that primary scans come from [default: a public address of this machine]
+    #[arg(long, value_name = "IP")]
+    hub_address: Option<IpAddr>,
+    #[command(flatten)]
+    fetch: FetchFlags,
+    /// Opens the admin routes to this bearer token
+    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    admin_token: Option<String>,
+    /// Let anyone see diffs of pages' text, with addresses masked
+    #[arg(long)]
+    public_diffs: bool,
+    /// Who may enrol: anyone, or only keys listed with `observer invite`
+    #[arg(long, default_value = "open", value_name = "WHO")]
+    enrolment: Enrolment,
+    /// Whose tokens vouch for GitHub observers
+    #[arg(long, default_value = github::ISSUER, value_name = "URL")]
+    oidc_issuer: Url,
+    /// Post each event here
+    #[arg(long, value_name = "URL", requires = "webhook_secret")]
+    webhook: Option<Url>,
+    /// Signs each post, as Standard Webhooks says
+    #[arg(long, value_name = "SECRET")]
+    webhook_secret: Option<String>,
+    /// Delete bodies unused for this long, but for those of latest readings [default: keep for ever]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    keep_bodies: Option<Duration>,
+    #[arg(skip)]
+    pub(super) demo: bool,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  DEDI_CRAWL_DOMAINS=hub.example,registry.example observer-hub mirror")]
+pub struct Mirror {
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+/// A node that is serving.
+pub struct Running {
+    pub address: SocketAddr,
+    pub node: Arc<Node>,
+    jobs: Jobs,
+}
+
+impl Running {
+    /// Finishes what was accepted.
+    pub async fn stop(self) {
+        self.jobs.stop().await;
+        self.node.close().await;
+    }
+
+    async fn until(self, signal: impl Future<Output = ()>) {
+        tracing::info!(
+            "serving on {} as {}, with the key {}",
+            self.address,
+            self.node.link(""),
+            self.node.key.public().kid()
+        );
+        signal.await;
+        tracing::info!("stopping");
+        self.stop().await;
+    }
+}
+
+impl NodeFlags {
+    fn listed(&self) -> anyhow::Result<Vec<Listed>> {
+        let entries = self.crawl_domains.iter().flat_map(|entries| entries.split_whitespace());
+        entries.map(str::parse).collect::<Result<_, _>>().map_err(anyhow::Error::msg).context("a domain to crawl")
+    }
+
+    async fn open(&self, clock: Clock) -> anyhow::Result<(TcpListener, Arc<Node>)> {
+        // The usual limit of 1,024 is less than a crowd of idle connections. Where it cannot be raised, it stays.
+        let _ = rlimit::increase_nofile_limit(1 << 16);
+        let listener =
+            TcpListener::bind(&self.listen).await.with_context(|| format!("cannot listen on {}", self.listen))?;
+        let mut address = listener.local_addr()?;
+        if address.ip().is_unspecified() {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+            if self.public_url.is_none() {
+                tracing::warn!(
+                    "--public-url is not set, so links, snippets and DeDi files name {address}, which only this machine can use"
+                );
+            }
+        }
+        let public_url = self.public_url.clone().map_or_else(|| format!("http://{address}").parse(), Ok)?;
+        let settings =
+            node::Settings { public_url, clock, rate_limits: !self.no_rate_limits, disk_reserve: self.min_free_disk.0 };
+        Ok((listener, Node::open(self.store.store.open().await?, &self.store.key_file(), settings).await?))
+    }
+
+    fn launch(&self, listener: TcpListener, router: Router, node: Arc<Node>, jobs: Jobs) -> anyhow::Result<Running> {
+        let (address, listed) = (listener.local_addr()?, self.listed()?);
+        if !listed.is_empty() {
+            let fetcher = Fetcher::new(if self.crawl_private { Guard::open() } else { Guard::default() }, None)?;
+            Crawler::new(node.clone(), fetcher, listed).start(self.crawl_interval, &jobs);
+        }
+        jobs.spawn(http::serve(listener, router, node.clone(), self.trusted_proxy.clone(), jobs.stopping.clone()));
+        Ok(Running { address, node, jobs })
+    }
+}
+
+/// One value may hold several targets, as `HUB_WATCH` must. A comma inside a path does not end one.
+fn split_targets(value: &str) -> Vec<&str> {
+    let mut targets = Vec::new();
+    for mut rest in value.split_whitespace() {
+        let ends_one = |(before, after): (&str, &str)| {
+            after.is_empty()
+                || after.starts_with("http://")
+                || after.starts_with("https://")
+                || !before.replace("://", "").contains('/')
+        };
+        while let Some((comma, _)) =
+            rest.match_indices(',').find(|&(comma, _)| ends_one((&rest[..comma], &rest[comma + 1..])))
+        {
+            targets.push(&rest[..comma]);
+            rest = &rest[comma + 1..];
+        }
+        targets.push(rest);
+    }
+    targets.retain(|target| !target.is_empty());
+    targets
+}
+
+impl Serve {
+    fn profile(&self) -> anyhow::Result<Option<Profile>> {
+        let read = |file: &PathBuf| match file.as_os_str() == "built-in" {
+            true => Ok(Profile::built_in()),
+            false => Profile::parse(&flags::read_file(file, 1 << 20)?)
+                .map_err(|cause| anyhow::anyhow!("cannot use the profiles in {}: {cause}", file.display())),
+        };
+        self.profiles.as_ref().map(read).transpose()
+    }
+
+    fn options(&self) -> anyhow::Result<hub::Options> {
+        let own_address = || {
+            if_addrs::get_if_addrs().ok()?.iter().map(if_addrs::Interface::ip).find(|&address| net::is_public(address))
+        };
+        let webhook =
+            self.webhook.clone().zip(self.webhook_secret.as_ref()).map(|(url, secret)| Webhook::new(url, secret));
+        Ok(hub::Options {
+            networks: Networks::open(self.asn_db.clone().unwrap_or_default(), &self.node.store.store.data_dir)?,
+            fetcher: Fetcher::new(self.fetch.guard(), self.fetch.proxy.as_ref())?,
+            scan: !self.no_scan,
+            // Through a proxy, scans do not come from this machine's address.
+            hub_address: self.hub_address.or_else(|| own_address().filter(|_| self.fetch.proxy.is_none())),
+            invite_only: self.enrolment == Enrolment::Invite,
+            oidc_issuer: self.oidc_issuer.clone(),
+            webhook: webhook.transpose().map_err(anyhow::Error::msg)?,
+            keep_bodies: self.keep_bodies,
+        })
+    }
+
+    /// Every flag is checked before the store is touched.
+    pub async fn start(&self, clock: Clock) -> anyhow::Result<(Running, Arc<Hub>)> {
+        let targets = self.watch.iter().flat_map(|value| split_targets(value)).map(str::parse);
+        let mut targets: Vec<TargetUrl> =
+            targets.collect::<Result<_, _>>().map_err(anyhow::Error::msg).context("--watch")?;
+        let (profile, options, _) = (self.profile()?, self.options()?, self.node.listed()?);
+        if options.scan && options.hub_address.is_none() && self.asn_db.is_some() {
+            tracing::info!(
+                "this machine has no public address, so primary scans have no network; --hub-address names the one that they come from"
+            );
+        }
+        let (listener, node) = self.node.open(clock).await?;
+        node.store.configure(profile, self.interval, node.clock.now()).await?;
+        // A target that was removed by command stays removed.
+        targets.retain(|url| node.store.catalog().target(url.as_str()).is_none());
+        node.store.set_watched(&targets, true, node.clock.now()).await?;
+        let (hub, jobs) = (Hub::new(node.clone(), options).await?, Jobs::default());
+        hub.start(&jobs).await;
+        let router = http::hub_router(
+            hub.clone(),
+            http::Options { admin_token: self.admin_token.clone(), public_diffs: self.public_diffs, demo: self.demo },
+        );
+        Ok((self.node.launch(listener, router, node, jobs)?, hub))
+    }
+
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let signal = super::stop_signal()?;
+        self.start(Clock::system()).await?.0.until(signal).await;
+        Ok(())
+    }
+}
+
+impl Mirror {
+    pub async fn start(&self, clock: Clock) -> anyhow::Result<Running> {
+        ensure!(
+            !self.node.listed()?.is_empty(),
+            "a mirror needs domains to crawl; name them in DEDI_CRAWL_DOMAINS or --crawl-domains"
+        );
+        let (listener, node) = self.node.open(clock).await?;
+        self.node.launch(listener, http::mirror_router(node.clone()), node, Jobs::default())
+    }
+
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let signal = super::stop_signal()?;
+        self.start(Clock::system()).await?.until(signal).await;
+        Ok(())
+    }
+}

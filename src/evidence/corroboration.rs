@@ -1,0 +1,235 @@
+//! A corroboration answer with everything needed to make it again.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use base64::Engine;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Report, Witness};
+use crate::{
+    canonical::Canonical,
+    corroboration::{Basis, Listed, Subject, Table},
+    crypto::{BASE64, Digest, PublicKey},
+    fields::{self, Fields, PageCache},
+    protocol::{Arrival, Body, Entry, Leaf, Profile, Reading, Status, TargetUrl},
+    text,
+    timestamp::Timestamp,
+    tlog::{self, Checkpoint},
+};
+
+pub const KIND: &str = "crawlcheck-corroboration-evidence";
+
+/// One listed reading: who signed it, what the hub derived from it, and its place in the log.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Exhibit {
+    #[serde(flatten)]
+    pub witness: Witness,
+    #[schema(value_type = HashMap<String, fields::Cells>)]
+    pub fields: Fields,
+    pub leaf: Canonical,
+    pub leaf_index: u64,
+    /// From the leaf up to the checkpoint's root, in base64.
+    pub path: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Evidence {
+    kind: String,
+    v: u32,
+    generated_at: Timestamp,
+    corroboration: Canonical,
+    identities: Canonical,
+    checkpoint: String,
+    readings: Vec<Exhibit>,
+    /// In base64, by hash. Only the operator's copy has them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = HashMap<String, String>)]
+    bodies: BTreeMap<Digest, String>,
+}
+
+#[derive(Deserialize)]
+struct Claimed {
+    subject: Subject,
+    window_ms: Option<u64>,
+    log_size: u64,
+    observers: ClaimedObservers,
+}
+
+#[derive(Deserialize)]
+struct ClaimedObservers {
+    observations: Vec<Standing>,
+}
+
+#[derive(Deserialize)]
+struct Standing {
+    observer_id: String,
+    status: Status,
+    trusted: bool,
+}
+
+impl Evidence {
+    pub fn new(
+        answer: Canonical,
+        profile: &Profile,
+        checkpoint: String,
+        readings: Vec<Exhibit>,
+        bodies: &[Body],
+        now: Timestamp,
+    ) -> Self {
+        let bodies = bodies.iter().map(|body| (body.sha256(), BASE64.encode(body.bytes()))).collect();
+        let identities = profile.canonical().clone();
+        Self {
+            kind: KIND.into(),
+            v: 1,
+            generated_at: now,
+            corroboration: answer,
+            identities,
+            checkpoint,
+            readings,
+            bodies,
+        }
+    }
+}
+
+struct Examiner<'a> {
+    evidence: &'a Evidence,
+    hub_key: &'a PublicKey,
+    checkpoint: Checkpoint,
+    target: TargetUrl,
+    bodies: BTreeMap<Digest, Body>,
+    pages: PageCache,
+    cells_taken_on_trust: usize,
+}
+
+impl Examiner<'_> {
+    /// The reading as its envelope and its leaf say that it is.
+    fn reading(&mut self, exhibit: &Exhibit, report: &mut Report) -> Result<Reading, String> {
+        let authentic = exhibit.witness.authenticate(self.hub_key, self.evidence.generated_at, report)?;
+        let path: Vec<Digest> = exhibit.path.iter().filter_map(|hash| tlog::decode_hash(hash)).collect();
+        let (leaf, Checkpoint { size, root, .. }) = (exhibit.leaf.text().as_bytes(), &self.checkpoint);
+        if !tlog::verify_inclusion(leaf, exhibit.leaf_index, *size, &path, root) {
+            return Err("its proof does not lead from its leaf to the checkpoint".into());
+        }
+        let Leaf { received_at, entry: Entry::Reading(logged), .. } = Leaf::parse(leaf)? else {
+            return Err("its leaf is not a reading's".into());
+        };
+        if logged.sha256 != authentic.sha256() {
+            return Err("its envelope is not the one that the log holds".into());
+        } else if authentic.envelope().task.url.parse().as_ref() != Ok(&self.target) {
+            return Err("it is a reading of another URL".into());
+        }
+        authentic.check_clock(received_at).map_err(|refusal| refusal.sentence)?;
+        // A body that only another reading attached was not read by this one.
+        let was_read = |identity: &String| exhibit.fields.get(identity).is_some_and(|cells| cells.words.is_some());
+        let read = authentic.envelope().fetches.iter().filter(|fetch| was_read(&fetch.identity));
+        let bodies: Vec<Body> = read.filter_map(|fetch| self.bodies.get(&fetch.sha256?).cloned()).collect();
+        let arrival = Arrival { at: received_at, from: logged.arrived_from.clone(), profile_sha256: Digest([0; 32]) };
+        let mut reading = authentic.reading(&self.target, arrival, &bodies, &self.pages);
+        self.cells_taken_on_trust += reading.adopt(&exhibit.fields, logged.fields_versions)?;
+        if reading.entry() != logged {
+            return Err("its cells or its times are not those that the log holds".into());
+        }
+        Ok(reading)
+    }
+}
+
+pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) -> Result<(), String> {
+    let evidence: Evidence = document.read()?;
+    let claimed: Claimed = evidence.corroboration.read()?;
+    let profile = Profile::parse(evidence.identities.text().as_bytes())?;
+    let open = |(sha256, encoded): (&Digest, &String)| {
+        let body = BASE64.decode(encoded).ok().map(Body::new).filter(|body| body.sha256() == *sha256);
+        body.map(|body| (*sha256, body)).ok_or_else(|| format!("the body {sha256} hashes to something else"))
+    };
+    let mut examiner = Examiner {
+        evidence: &evidence,
+        hub_key,
+        checkpoint: Checkpoint::open(&evidence.checkpoint, hub_key)?,
+        target: claimed.subject.url.parse()?,
+        bodies: evidence.bodies.iter().map(open).collect::<Result<_, _>>()?,
+        pages: PageCache::default(),
+        cells_taken_on_trust: 0,
+    };
+    let standings = &claimed.observers.observations;
+    let ids: Vec<&String> = evidence.readings.iter().map(|exhibit| &exhibit.witness.observer_id).collect();
+    if !ids.iter().copied().eq(standings.iter().map(|standing| &standing.observer_id)) {
+        return Err("the readings in the evidence are not those that the answer lists".into());
+    } else if !ids.is_sorted_by(|a, b| Listed::order(a) < Listed::order(b)) {
+        return Err("an observer is listed twice, or out of order".into());
+    }
+    let basis = Basis {
+        profile_sha256: profile.sha256(),
+        window: claimed.window_ms.map(Duration::from_millis),
+        now: evidence.generated_at,
+    };
+    let mut listed = Vec::new();
+    for (exhibit, standing) in evidence.readings.iter().zip(standings) {
+        let reading = examiner
+            .reading(exhibit, report)
+            .map_err(|fault| format!("the reading of {}: {fault}", standing.observer_id))?;
+        listed.push(Listed::new(Arc::new(reading), standing.status, standing.trusted, &basis));
+    }
+    let readings = text::count(listed.len(), "reading");
+    report.checked.push(format!(
+        "{readings} of {}: each signature, key binding and proof in the log at size {}",
+        examiner.target, examiner.checkpoint.size
+    ));
+
+    let table = Table::new(profile.identities().iter().map(|identity| &*identity.id), &listed);
+    let remade = Canonical::of(&table.answer(&claimed.subject, &basis, claimed.log_size, None, usize::MAX));
+    compare_answers(&evidence.corroboration, &remade)?;
+    report
+        .checked
+        .push(format!("{}, and who gets in, follow from those readings", text::count(table.rows.len(), "verdict")));
+    if examiner.cells_taken_on_trust > 0 {
+        let cells = text::count(examiner.cells_taken_on_trust, "cell");
+        report
+            .unconfirmed
+            .push(format!("{cells} of words and blockers, which need the bodies; they are as the log holds them"));
+    }
+    report
+        .unconfirmed
+        .push("the networks (ASNs), the causes of differences and the finding, which are the hub's word".into());
+    report.unconfirmed.push("that no reading is left out or wrongly revoked: `audit --hub` checks that".into());
+    Ok(())
+}
+
+/// Compares all but what rests on earlier readings or on the hub's state at the time of receipt.
+fn compare_answers(claimed: &Canonical, remade: &Canonical) -> Result<(), String> {
+    let comparable = |answer: &Canonical| {
+        let mut answer = answer.to_value();
+        let strip = |list: Option<&mut Value>, names: &[&str]| {
+            let objects = list.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut);
+            objects.for_each(|object| object.retain(|name, _| !names.contains(&name.as_str())));
+        };
+        strip(answer.get_mut("by_field"), &["cause", "sentence", "confirmed"]);
+        strip(answer.pointer_mut("/observers/observations"), &["checks"]);
+        answer.as_object_mut().map(|answer| answer.remove("finding"));
+        answer
+    };
+    match first_difference(&comparable(claimed), &comparable(remade)) {
+        Some(difference) => Err(format!("the answer does not follow from its readings: in corroboration{difference}")),
+        None => Ok(()),
+    }
+}
+
+fn first_difference(claimed: &Value, remade: &Value) -> Option<String> {
+    match (claimed, remade) {
+        _ if claimed == remade => None,
+        (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) => {
+            a.iter().find_map(|(name, value)| Some(format!(".{name}{}", first_difference(value, &b[name])?)))
+        }
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => a.iter().zip(b).find_map(|(a, b)| {
+            let label: Vec<&str> =
+                ["observer_id", "identity", "field"].iter().filter_map(|&name| b[name].as_str()).collect();
+            Some(format!("[{}]{}", label.join(" "), first_difference(a, b)?))
+        }),
+        _ => Some(format!(
+            " it says {}, and the readings give {}",
+            text::cut(&claimed.to_string(), 300),
+            text::cut(&remade.to_string(), 300)
+        )),
+    }
+}

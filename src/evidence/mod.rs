@@ -1,0 +1,156 @@
+//! The documents that a hub signs, and how anyone checks them offline.
+
+mod binding;
+mod corroboration;
+mod document;
+mod threshold;
+
+pub use binding::{KeyBinding, Witness};
+use bytes::Bytes;
+pub use corroboration::{Evidence, Exhibit};
+pub use document::sign;
+use serde::Deserialize;
+pub use threshold::ThresholdVerdict;
+
+use crate::{
+    canonical::Canonical,
+    crypto::PublicKey,
+    protocol::{Leaf, Message, check::Verdict, fixtures},
+    text,
+    timestamp::Timestamp,
+    tlog::{Checkpoint, LogKey, Receipt},
+};
+
+/// Also the most that a hub puts into one document.
+pub const MAX_BYTES: usize = 256 << 20;
+
+/// What was checked, what could not be, and what is wrong.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub checked: Vec<String>,
+    pub unconfirmed: Vec<String>,
+    pub faults: Vec<String>,
+}
+
+/// The hub's key as the reader knows it: by its id, or whole, as `/log/key` gives it.
+#[derive(Clone, Debug)]
+pub enum TrustedKey {
+    Id(String),
+    Log(LogKey),
+}
+
+impl std::str::FromStr for TrustedKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.contains('+') { text.parse().map(Self::Log) } else { Ok(Self::Id(text.trim().into())) }
+    }
+}
+
+impl TrustedKey {
+    pub fn kid(&self) -> String {
+        match self {
+            Self::Id(kid) => kid.clone(),
+            Self::Log(log) => log.key.kid(),
+        }
+    }
+}
+
+impl Report {
+    fn check_key(&mut self, key: &PublicKey, trusted: Option<&TrustedKey>) {
+        let kid = key.kid();
+        match trusted.map(TrustedKey::kid) {
+            None => self.unconfirmed.push(format!("whose key {kid} is: pass the id that the hub publishes as --key")),
+            Some(expected) if expected == kid => self.checked.push(format!("it is signed by the hub's key {kid}")),
+            Some(expected) => self.faults.push(format!("it is signed by the key {kid}, not by {expected}")),
+        }
+    }
+}
+
+/// Checks evidence, a threshold verdict, a receipt or a fixtures file. An error means that it is none of them.
+pub fn verify(file: &[u8], trusted: Option<&TrustedKey>) -> Result<Report, String> {
+    #[derive(Deserialize)]
+    struct Kind {
+        kind: Option<String>,
+        receipt: Option<String>,
+    }
+    let text = encoding_rs::UTF_8.decode(file).0;
+    if text.trim_start().starts_with(Receipt::HEADER) {
+        return verify_receipt(&text, trusted);
+    }
+    let document = Canonical::parse(text.as_bytes()).map_err(|error| match error.is_eof() {
+        true => "it ends too early; the download may have been cut off".into(),
+        false => format!("it is neither JSON nor a receipt: {error}"),
+    })?;
+    let Kind { kind, receipt } = document.read()?;
+    let mut report = Report::default();
+    let check = match (kind.as_deref(), receipt) {
+        (Some(fixtures::KIND), _) => return verify_fixtures(&document),
+        (Some(corroboration::KIND), _) => corroboration::verify,
+        (Some(threshold::KIND), _) => threshold::verify,
+        (_, Some(receipt)) => return verify_receipt(&receipt, trusted),
+        (kind, None) => {
+            let kind = kind.map_or("missing".into(), |kind| format!("{:?}", text::cut(kind, 80)));
+            return Err(format!(
+                "its kind is {kind}; give the answer of /api/evidence, a threshold verdict, a receipt or fixtures"
+            ));
+        }
+    };
+    let outcome = document::signer(&document).and_then(|key| {
+        report.check_key(&key, trusted);
+        check(&document, &key, &mut report)
+    });
+    report.faults.extend(outcome.err());
+    Ok(report)
+}
+
+/// A receipt does not carry the key, so its signature can only be checked against the whole key.
+fn verify_receipt(text: &str, trusted: Option<&TrustedKey>) -> Result<Report, String> {
+    let receipt: Receipt = format!("{}\n", text.trim().replace("\r\n", "\n")).parse()?;
+    let Checkpoint { origin, size, .. } = Checkpoint::unverified(&receipt.note)?;
+    let mut report = Report::default();
+    match receipt.check_path().map_err(String::from).and_then(|()| Leaf::parse(&receipt.leaf)) {
+        Ok(_) => report.checked.push(format!(
+            "leaf {} of {size} in {origin} is {}",
+            receipt.index,
+            String::from_utf8_lossy(&receipt.leaf)
+        )),
+        Err(fault) => report.faults.push(fault),
+    }
+    match trusted {
+        Some(TrustedKey::Log(log)) => match Checkpoint::open(&receipt.note, &log.key) {
+            Ok(_) => report.check_key(&log.key, trusted),
+            Err(fault) => report.faults.push(fault.into()),
+        },
+        Some(TrustedKey::Id(_)) => {
+            return Err(
+                "a receipt does not carry its key; pass the line that the hub serves at /log/key as --key".into()
+            );
+        }
+        None => report
+            .unconfirmed
+            .push("the checkpoint's signature: pass the line that the hub serves at /log/key as --key".into()),
+    }
+    Ok(report)
+}
+
+fn verify_fixtures(document: &Canonical) -> Result<Report, String> {
+    #[derive(Deserialize)]
+    struct File {
+        fixtures: Vec<Canonical>,
+    }
+    let mut report = Report::default();
+    for fixture in document.read::<File>()?.fixtures {
+        let fixtures::Label { name, expect } = fixture.read()?;
+        let verdict = match Message::parse(&Bytes::from(fixture.text().to_owned())) {
+            Ok(message) => Verdict::of_fixture(message, Timestamp::default()),
+            Err(refusal) => Verdict::new(None).conclude(Err(refusal)),
+        };
+        let found = fixtures::Expectation { ok: verdict.ok, code: verdict.code };
+        match found == expect {
+            true => report.checked.push(format!("{name}: {found}")),
+            false => report.faults.push(format!("{name}: {found}, but it should be {expect}")),
+        }
+    }
+    if report.checked.is_empty() && report.faults.is_empty() { Err("it holds no fixtures".into()) } else { Ok(report) }
+}

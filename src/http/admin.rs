@@ -1,0 +1,187 @@
+//! The operator's routes. They exist only when there is an admin token.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    Reply, Web,
+    answers::SiteQuery,
+    directory::{self, Directory},
+    extract::{Admin, Path, Query},
+    observe::{ObserverAnswer, observer_answer},
+    reply,
+    upload::Upload,
+};
+use crate::{
+    canonical::Canonical,
+    crypto::Digest,
+    evidence::Evidence,
+    protocol::{Code, Entry, Invitation, Leaf, Problem, Refusal, TargetList, TargetUrl},
+};
+
+type SmallUpload = Upload<{ 64 * 1024 }>;
+
+pub fn routes() -> OpenApiRouter<Arc<Web>> {
+    let targets =
+        OpenApiRouter::new().routes(routes!(list_targets, add_target, remove_target)).routes(routes!(import_targets));
+    let observers =
+        targets.routes(routes!(list_observers)).routes(routes!(revoke)).routes(routes!(trust)).routes(routes!(invite));
+    observers.routes(routes!(body)).routes(routes!(evidence_with_bodies))
+}
+
+fn read<T: DeserializeOwned>(mut upload: SmallUpload) -> Result<T, Refusal> {
+    Canonical::parse(&upload.take()).map_err(Refusal::malformed)?.read().map_err(Refusal::malformed)
+}
+
+#[derive(Serialize, Deserialize, ToSchema, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct NamedTarget {
+    /// A URL, or a bare domain for its home page.
+    url: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Targets {
+    ok: bool,
+    targets: Vec<NamedTarget>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TargetChange {
+    ok: bool,
+    url: String,
+    changed: bool,
+}
+
+/// List the watched targets
+#[utoipa::path(get, path = "/api/admin/targets", tag = "Admin", responses((status = OK, body = Targets)))]
+async fn list_targets(_: Admin, State(web): State<Arc<Web>>) -> Reply {
+    web.hub.node.store.sync().await?;
+    let catalog = web.hub.node.store.catalog();
+    let targets = catalog
+        .targets()
+        .iter()
+        .filter(|target| target.watched)
+        .map(|target| NamedTarget { url: target.url.to_string() });
+    Ok(reply::json(&Targets { ok: true, targets: targets.collect() }))
+}
+
+async fn set_watched(web: &Web, url: TargetUrl, watched: bool) -> Reply {
+    let changed =
+        web.hub.node.store.set_watched(std::slice::from_ref(&url), watched, web.hub.node.clock.now()).await? > 0;
+    Ok(reply::json(&TargetChange { ok: true, url: url.to_string(), changed }))
+}
+
+/// Add a target
+#[utoipa::path(post, path = "/api/admin/targets", tag = "Admin", request_body = NamedTarget, responses((status = OK, body = TargetChange)))]
+async fn add_target(_: Admin, State(web): State<Arc<Web>>, upload: SmallUpload) -> Reply {
+    set_watched(&web, read::<NamedTarget>(upload)?.url.parse().map_err(Refusal::malformed)?, true).await
+}
+
+/// Remove a target
+///
+/// Its tasks stop and its readings stay.
+#[utoipa::path(delete, path = "/api/admin/targets", tag = "Admin", params(NamedTarget), responses((status = OK, body = TargetChange)))]
+async fn remove_target(_: Admin, State(web): State<Arc<Web>>, Query(named): Query<NamedTarget>) -> Reply {
+    let (target, _) = web.hub.find(None, Some(&named.url)).await?;
+    set_watched(&web, target.url.clone(), false).await
+}
+
+#[derive(Serialize, ToSchema)]
+struct Import {
+    /// False when a line could not be used. The others are still added.
+    ok: bool,
+    added: usize,
+    already_watched: usize,
+    problems: Vec<Problem>,
+}
+
+/// Add the targets of a list
+///
+/// One site on each line, or a CSV file with a url or domain column.
+#[utoipa::path(post, path = "/api/admin/targets/import", tag = "Admin", request_body(content = String, content_type = "text/plain"), responses((status = OK, body = Import)))]
+async fn import_targets(_: Admin, State(web): State<Arc<Web>>, mut upload: Upload<{ TargetList::MAX_BYTES }>) -> Reply {
+    let (node, file) = (&web.hub.node, upload.take());
+    let TargetList { targets, problems } = node.compute(move || TargetList::parse(&file)).await?;
+    let added = node.store.set_watched(&targets, true, node.clock.now()).await?;
+    Ok(reply::json(&Import { ok: problems.is_empty(), added, already_watched: targets.len() - added, problems }))
+}
+
+/// List the observers
+#[utoipa::path(get, path = "/api/admin/observers", tag = "Admin", params(directory::Paging), responses((status = OK, body = Directory)))]
+async fn list_observers(_: Admin, web: State<Arc<Web>>, paging: Query<directory::Paging>) -> Reply {
+    directory::directory(web, paging).await
+}
+
+async fn change_observer(web: &Web, typed: &str, entry: impl FnOnce(String) -> Entry) -> Reply {
+    let node = &web.hub.node;
+    node.store.sync().await?;
+    let observer_id = node.store.catalog().find_observer(typed)?.observer_id.clone();
+    observer_answer(web, node.store.change_observer(&Leaf::new(node.clock.now(), entry(observer_id))).await?).await
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Revocation {
+    /// It is public.
+    reason: String,
+}
+
+/// Revoke an observer
+///
+/// For good. Its readings stay listed, and no longer count.
+#[utoipa::path(post, path = "/api/admin/observers/{id}/revoke", tag = "Admin", params(("id" = String, Path)), request_body = Revocation, responses((status = OK, body = ObserverAnswer)))]
+async fn revoke(_: Admin, State(web): State<Arc<Web>>, Path(id): Path<String>, upload: SmallUpload) -> Reply {
+    let Revocation { reason } = read(upload)?;
+    change_observer(&web, &id, |observer_id| Entry::Revocation { observer_id, reason }).await
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Trust {
+    trusted: bool,
+}
+
+/// Trust an observer, or stop trusting it
+///
+/// A trusted observer's word alone can raise an event, and its tasks are not rationed.
+#[utoipa::path(post, path = "/api/admin/observers/{id}/trust", tag = "Admin", params(("id" = String, Path)), request_body = Trust, responses((status = OK, body = ObserverAnswer)))]
+async fn trust(_: Admin, State(web): State<Arc<Web>>, Path(id): Path<String>, upload: SmallUpload) -> Reply {
+    let Trust { trusted } = read(upload)?;
+    change_observer(&web, &id, |observer_id| Entry::Trust { observer_id, trusted }).await
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+struct Invite {
+    /// A key's id, or `gha:owner/repository`.
+    kid: String,
+    invited: bool,
+}
+
+/// Invite a key, or withdraw the invitation
+#[utoipa::path(post, path = "/api/admin/invites", tag = "Admin", request_body = Invite, responses((status = OK, body = Invite)))]
+async fn invite(_: Admin, State(web): State<Arc<Web>>, upload: SmallUpload) -> Reply {
+    let invite: Invite = read(upload)?;
+    web.hub
+        .node
+        .store
+        .set_invited(&invite.kid.parse::<Invitation>().map_err(Refusal::malformed)?, invite.invited)
+        .await?;
+    Ok(reply::json(&invite))
+}
+
+/// A stored body
+#[utoipa::path(get, path = "/api/admin/bodies/{sha256}", tag = "Admin", params(("sha256" = String, Path)), responses((status = OK, content_type = "application/octet-stream")))]
+async fn body(_: Admin, State(web): State<Arc<Web>>, Path(sha256): Path<Digest>) -> Reply {
+    let missing = || Code::NotFound.because("No body with this hash is stored: it was never attached, or has expired.");
+    let body = web.hub.node.store.body(sha256).await?.ok_or_else(missing)?;
+    Ok(reply::attachment(&sha256.to_string(), reply::private(reply::BYTES, body.bytes().clone())))
+}
+
+/// The signed evidence with its bodies, from which every cell can be made again
+#[utoipa::path(get, path = "/api/admin/evidence", tag = "Admin", params(SiteQuery), responses((status = OK, body = Evidence)))]
+async fn evidence_with_bodies(_: Admin, State(web): State<Arc<Web>>, Query(site): Query<SiteQuery>) -> Reply {
+    Ok(reply::private(reply::JSON, web.hub.evidence(site.view(&web).await?, true).await?))
+}

@@ -1,0 +1,106 @@
+//! Atom feeds of events, and badges.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use maud::{PreEscaped, html};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    Reply, Web,
+    extract::{Path, Query},
+    pages::Tone,
+    reply,
+};
+use crate::{
+    hub::{Window, site_path},
+    store::Target,
+    text,
+    timestamp::Timestamp,
+};
+
+const EVENTS_IN_A_FEED: usize = 50;
+
+pub fn routes() -> OpenApiRouter<Arc<Web>> {
+    OpenApiRouter::new().routes(routes!(all_events)).routes(routes!(site_events)).routes(routes!(badge))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct PageQuery {
+    /// For a target other than the domain's home page.
+    url: Option<String>,
+}
+
+async fn feed(web: &Web, target: Option<&Target>) -> Reply {
+    let (hub, node) = (&web.hub, &web.hub.node);
+    let events = node.store.events(target.map(|target| target.id), Timestamp::ALWAYS, EVENTS_IN_A_FEED).await?;
+    node.store.sync().await?;
+    let catalog = node.store.catalog();
+    let link = |below| node.link(&target.map_or(String::from(below), |target| site_path(&catalog, &target.url, below)));
+    let feed = html! {
+        (PreEscaped(r#"<?xml version="1.0" encoding="utf-8"?>"#))
+        feed xmlns="http://www.w3.org/2005/Atom" {
+            id { (link("/feed.atom")) }
+            title { "Crawler access to " (target.map_or("all watched sites", |target| target.url.as_str())) }
+            updated { (events.first().map_or(Timestamp::default(), |newest| newest.at)) }
+            author { name { "observer-hub" } }
+            link rel="self" href=(link("/feed.atom")) {}
+            link href=(link("")) {}
+            @for stored in &events {
+                @let url = &catalog.targets()[stored.target_id as usize].url;
+                @let sentence = text::printable(&stored.event.sentence);
+                entry {
+                    id { "urn:observer-hub:" (hub.event_id(stored)) }
+                    title { (url.site()) ": " (sentence.split_inclusive(". ").next().unwrap_or_default().trim()) }
+                    updated { (stored.at) }
+                    link href=(node.link(&site_path(&catalog, url, ""))) {}
+                    category term=(text::name_of(&stored.event.kind)) {}
+                    content type="text" { (url) ": " (sentence) }
+                }
+            }
+        }
+    };
+    Ok(reply::public("application/atom+xml; charset=utf-8", feed.into_string()))
+}
+
+/// Events of all sites
+#[utoipa::path(get, path = "/feed.atom", tag = "Feeds", responses((status = OK, content_type = "application/atom+xml")))]
+async fn all_events(State(web): State<Arc<Web>>) -> Reply {
+    feed(&web, None).await
+}
+
+/// Events of one site
+#[utoipa::path(get, path = "/site/{domain}/feed.atom", tag = "Feeds", params(("domain" = String, Path), PageQuery), responses((status = OK, content_type = "application/atom+xml")))]
+async fn site_events(State(web): State<Arc<Web>>, Path(domain): Path<String>, Query(page): Query<PageQuery>) -> Reply {
+    feed(&web, Some(&web.hub.find(Some(&domain), page.url.as_deref()).await?.0)).await
+}
+
+/// A site's state as a badge
+///
+/// It is only red on the word of the primary scan, a trusted observer or two known networks.
+#[utoipa::path(get, path = "/site/{domain}/badge.svg", tag = "Feeds", params(("domain" = String, Path), PageQuery), responses((status = OK, content_type = "image/svg+xml")))]
+async fn badge(State(web): State<Arc<Web>>, Path(domain): Path<String>, Query(page): Query<PageQuery>) -> Reply {
+    const NAME: &str = "crawler access";
+    let (target, head) = web.hub.find(Some(&domain), page.url.as_deref()).await?;
+    let view = web.hub.view(target, head, Window::Usual).await?;
+    let table = view.table();
+    let finding = table.finding(&table.access());
+    let (label, colour) =
+        (finding.state.label(), ["#b3261e", "#8a5a00", "#1a7040", "#5c6570"][Tone::of(finding.state) as usize]);
+    let [left, right] = [NAME, label].map(|text| text.len() * 13 / 2 + 12);
+    let badge = html! {
+        svg xmlns="http://www.w3.org/2000/svg" width=(left + right) height="20" role="img" aria-label={ (NAME) ": " (label) } {
+            title { (finding.sentence) }
+            rect width=(left + right) height="20" rx="3" fill=(colour) {}
+            path d={ "M3 0H" (left) "V20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3" } fill="#3a4048" {}
+            g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle" {
+                text x=(left / 2) y="14" { (NAME) }
+                text x=(left + right / 2) y="14" { (label) }
+            }
+        }
+    };
+    Ok(reply::public("image/svg+xml", badge.into_string()))
+}

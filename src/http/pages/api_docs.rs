@@ -1,0 +1,100 @@
+//! The OpenAPI document as a page.
+
+use std::sync::Arc;
+
+use axum::{extract::State, response::Response};
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::{layout::page, parts};
+use crate::http::Shared;
+
+const TAGS: [&str; 11] = [
+    "Answers",
+    "Evidence",
+    "Observers",
+    "Directory",
+    "Feeds",
+    "Log",
+    "DeDi",
+    "Downloads",
+    "Admin",
+    "Operations",
+    "Pages",
+];
+
+fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+/// Text in which backticks mark code.
+fn prose(text: &Value) -> Markup {
+    html! { @for (position, part) in text.as_str().unwrap_or_default().split('`').enumerate() { @if position % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+fn shape(schema: &Value) -> Markup {
+    let either = |shapes: Vec<Markup>, between| html! { @for (position, shape) in shapes.iter().enumerate() { @if position > 0 { (between) } (shape) } };
+    if let Some(name) = schema["$ref"].as_str().and_then(|reference| reference.rsplit('/').next()) {
+        html! { a href={ "#" (name) } { (name) } }
+    } else if schema["enum"].is_array() {
+        either(items(&schema["enum"]).map(|value| html! { code { (value) } }).collect(), ", ")
+    } else if schema["oneOf"].is_array() {
+        either(items(&schema["oneOf"]).map(shape).collect(), " or ")
+    } else if schema["allOf"].is_array() {
+        either(items(&schema["allOf"]).map(shape).collect(), " with ")
+    } else if schema["items"].is_object() {
+        html! { "a list of " (shape(&schema["items"])) }
+    } else if schema["additionalProperties"].is_object() {
+        html! { "a map of " (shape(&schema["additionalProperties"])) }
+    } else if schema["properties"].is_object() {
+        html! { ul { @for (name, member) in members(&schema["properties"]) { li { code { (name) } ": " (shape(member)) " " span.muted { (prose(&member["description"])) } } } } }
+    } else if schema["type"].is_array() {
+        either(items(&schema["type"]).map(prose).collect(), " or ")
+    } else {
+        html! { (schema["type"].as_str().unwrap_or("any JSON")) }
+    }
+}
+
+fn operation(path: &str, method: &str, operation: &Value) -> Markup {
+    let content = |label, body: &Value| html! { @for (kind, body) in members(&body["content"]) { div { (label) " " code { (kind) } @if body["schema"].is_object() { ": " (shape(&body["schema"])) } } } };
+    html! {
+        details.operation {
+            summary { span.tag { (method.to_uppercase()) } " " code { (path) } " " span.muted { (prose(&operation["summary"])) } }
+            p { (prose(&operation["description"])) }
+            @if operation["parameters"].is_array() {
+                (parts::table("Parameters", &["Parameter", "In", "Type", "Meaning"], html! {
+                    @for parameter in items(&operation["parameters"]) {
+                        tr { th scope="row" { code { (prose(&parameter["name"])) } } td { (prose(&parameter["in"])) } td { (shape(&parameter["schema"])) } td { (prose(&parameter["description"])) } }
+                    }
+                }))
+            }
+            (content("Takes", &operation["requestBody"]))
+            (content("Gives", &operation["responses"]["200"]))
+        }
+    }
+}
+
+/// This API, as a page
+#[utoipa::path(get, path = "/api/docs", tag = "Pages", responses((status = OK, content_type = "text/html")))]
+pub async fn api_docs(State(shared): State<Arc<Shared>>) -> Response {
+    let document = shared.openapi.get().unwrap_or(&Value::Null);
+    let operations: Vec<_> = members(&document["paths"])
+        .flat_map(|(path, methods)| members(methods).map(move |(method, body)| (path, method, body)))
+        .collect();
+    let main = html! {
+        h1 { "API" }
+        p.lead { "Made from the routes themselves, as is " a href="/openapi.json" { "the OpenAPI file" } ". A request that is not taken gets a " a href="#Refusal" { "Refusal" } "." }
+        @for tag in TAGS {
+            @let tagged: Vec<_> = operations.iter().filter(|(.., body)| body["tags"][0] == tag).collect();
+            @if !tagged.is_empty() { h2 { (tag) } }
+            @for (path, method, body) in tagged { (operation(path, method, body)) }
+        }
+        h2 { "Shapes" }
+        div.shapes { @for (name, schema) in members(&document["components"]["schemas"]) { section { h3 id=(name) { (name) } (shape(schema)) } } }
+    };
+    page(&shared, "API", main)
+}

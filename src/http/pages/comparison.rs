@@ -1,0 +1,139 @@
+//! Two readings of one identity, side by side.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use axum::{extract::State, http::HeaderMap};
+use maud::{Markup, html};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{layout::page, parts};
+use crate::{
+    corroboration::{CLAIM_ONLY, Outcome},
+    crypto::Digest,
+    fields::Field,
+    http::{
+        Reply, Web,
+        extract::{Caller, Query, bearer},
+        upload::Upload,
+    },
+    hub::{Comparison, Line, Side, TextDiff, mask_addresses, site_path},
+    protocol::Code,
+    text,
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Pair {
+    /// A reading's sha256.
+    #[param(value_type = String)]
+    a: Digest,
+    #[param(value_type = String)]
+    b: Digest,
+    identity: String,
+}
+
+/// Compare two readings of one identity
+///
+/// The diff of their text needs the admin token, unless the hub runs with `--public-diffs`.
+#[utoipa::path(get, path = "/compare", tag = "Pages", params(Pair), responses((status = OK, content_type = "text/html")))]
+pub async fn compare(
+    State(web): State<Arc<Web>>,
+    Caller(address): Caller,
+    Query(pair): Query<Pair>,
+    headers: HeaderMap,
+) -> Reply {
+    web.hub.node.charge_costly(address)?;
+    render(&web, &pair, web.options.public_diffs || web.is_admin(bearer(&headers))).await
+}
+
+/// Compare two readings, with the admin token from a form
+#[utoipa::path(post, path = "/compare", tag = "Pages", params(Pair), responses((status = OK, content_type = "text/html")),
+    request_body(content = Object, content_type = "application/x-www-form-urlencoded"))]
+pub async fn compare_with_token(
+    State(web): State<Arc<Web>>,
+    Query(pair): Query<Pair>,
+    mut form: Upload<4096>,
+) -> Reply {
+    web.hub.node.charge_costly(form.address)?;
+    if !web.is_admin(form.field("token").as_deref()) {
+        return Err(Code::Unauthorized.because("That is not this hub's admin token. Go back and try again."));
+    }
+    render(&web, &pair, true).await
+}
+
+fn row(name: &str, [first, second]: [Markup; 2]) -> Markup {
+    let differs = first.0 != second.0;
+    html! { tr { th scope="row" { (parts::quoted(name)) } td { (first) } td { @if differs { mark { (second) span.hidden { " (differs)" } } } @else { (second) } } } }
+}
+
+fn text_diff(web: &Web, pair: &Pair, text: &TextDiff) -> Markup {
+    html! {
+        @match text {
+            TextDiff::Private => {
+                p { "Pages' text is private on this hub, since a block page may show its reader's address." }
+                @if web.options.admin_token.is_some() {
+                    form.search method="post" action=(parts::comparison_path(pair.a, pair.b, &pair.identity)) {
+                        label.hidden for="token" { "Admin token" }
+                        input #token type="password" name="token" placeholder="Admin token" required;
+                        button { "Show the diff" }
+                    }
+                } @else { p.muted { "Its operator can open it with " code { "--admin-token" } " or " code { "--public-diffs" } "." } }
+            }
+            TextDiff::Unavailable => p { "There is nothing to compare: a fetch failed, or its body was not attached, has expired or is not text." },
+            TextDiff::Lines { lines, cut_short } => {
+                @if lines.is_empty() { p { "The visible text is the same." } } @else {
+                    p.muted { "− only in the first reading, + only in the second. Addresses are masked." }
+                    div.diff {
+                        @for line in lines {
+                            @match line {
+                                Line::Both(line) => div { (parts::quoted(line)) },
+                                Line::First(line) => del { span.hidden { "only in the first: " } (parts::quoted(line)) },
+                                Line::Second(line) => ins { span.hidden { "only in the second: " } (parts::quoted(line)) },
+                                Line::Gap => div.muted { "…" },
+                            }
+                        }
+                    }
+                }
+                @if *cut_short { p.muted { "The pages are long, so only the start is compared and shown." } }
+            }
+        }
+    }
+}
+
+async fn render(web: &Web, pair: &Pair, with_text: bool) -> Reply {
+    let (Comparison { sides, text }, identity) =
+        (web.hub.compare([pair.a, pair.b], &pair.identity, with_text).await?, &pair.identity);
+    let both = |cell: &dyn Fn(&Side) -> Markup| [cell(&sides[0]), cell(&sides[1])];
+    let optional = |text: Option<&String>| {
+        text.map_or(html! { span.muted { "none" } }, |text| parts::shortened(&mask_addresses(text), 400))
+    };
+    let headers: BTreeSet<&String> = sides.iter().flat_map(|side| side.headers.keys().take(64)).collect();
+    let (url, now) = (&sides[0].reading.url, web.hub.node.clock.now());
+    let back = url.parse().map(|url| site_path(&web.hub.node.store.catalog(), &url, "")).unwrap_or_default();
+    let main = html! {
+        p { a href=(back) { "← " (text::short_url(url)) } }
+        h1 { "Two readings as " (parts::quoted(identity)) }
+        @if sides.iter().any(|side| side.reading.outcome(identity) == Outcome::Blocked) { p.muted { (CLAIM_ONLY) } }
+        div.pair {
+            (parts::table("The two readings", &["Field", "First", "Second"], html! {
+                tr {
+                    th scope="row" { "observer" }
+                    @for Side { reading, .. } in &sides {
+                        td {
+                            (parts::observer_link(&reading.observer_id)) " " (parts::network(&reading.arrived_from)) br;
+                            a href={ "/api/observation?sha256=" (reading.sha256) } { (parts::age(reading.at(), now)) }
+                        }
+                    }
+                }
+                @for field in Field::ALL { (row(field.label(), both(&|side| parts::value(field, side.reading.cell(identity, field))))) }
+                (row("final URL", both(&|side| side.url_final.as_ref().map_or(optional(None), |url| parts::shortened(url, 400)))))
+                @if sides.iter().any(|side| side.error.is_some()) { (row("error", both(&|side| optional(side.error.as_ref())))) }
+                @for name in headers { (row(text::cut(name, 64), both(&|side| optional(side.headers.get(name))))) }
+            }))
+        }
+        h2 { "Visible text" }
+        (text_diff(web, pair, &text))
+    };
+    Ok(page(&web.shared, "Two readings", main))
+}

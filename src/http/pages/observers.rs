@@ -1,0 +1,162 @@
+//! The directory as pages.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use maud::{Markup, html};
+
+use super::{Tone, home::Search, layout::page, parts};
+use crate::{
+    dedi::Path as DediPath,
+    http::{
+        Reply, Web,
+        extract::{Path, Query},
+    },
+    hub::{DirectoryEntry, directory_entries, site_path},
+    protocol::{Observer, Refusal},
+    store::Listing,
+    text,
+};
+
+const OBSERVERS_ON_A_PAGE: usize = 50;
+const NETWORKS_SHOWN: usize = 12;
+const MIRRORED_SHOWN: i64 = 20;
+const RECENT_READINGS: usize = 20;
+
+fn matches(observer: &Observer, search: &str) -> bool {
+    let holds = |text: &str| text.to_lowercase().contains(search);
+    search.is_empty()
+        || [&observer.observer_id, &observer.operator, observer.network.text()].into_iter().any(holds)
+        || holds(&observer.arrived_from.to_string())
+        || observer.site.as_ref().is_some_and(|site| holds(site.site()))
+}
+
+fn site_claim(entry: &DirectoryEntry) -> Markup {
+    html! { @if let Some((site, relation)) = entry.site.as_ref().zip(entry.relation) { small { "on " (site) " (" (relation) ")" } } }
+}
+
+/// Other hubs' observers, which can be checked here but cannot submit here.
+async fn mirrored(web: &Web, search: &str) -> Result<Markup, Refusal> {
+    let (store, mut sections) = (&web.hub.node.store, Vec::new());
+    let listing = Listing { name: search.into(), count: MIRRORED_SHOWN, ..Listing::default() };
+    for registry in store.mirrored_observer_registries().await? {
+        let DediPath { namespace, registry: name, .. } = &registry.change.path;
+        let records = store.dedi_children(&registry.change.path, &listing).await?;
+        let part = |name: &str| parts::encoded(name).replace('/', "%2F");
+        let path = format!("{}/{}", part(namespace), part(name));
+        sections.push(html! {
+            h3 { "From " (registry.change.mirror_of().unwrap_or_default()) }
+            ul.chips {
+                @for record in &records { li { a href={ "/dedi/lookup/" (path) "/" (part(&record.change.path.record)) } { (parts::shortened(&record.change.path.record, 80)) } } }
+                li { a href={ "/dedi/query/" (path) } { "all, as JSON" } }
+            }
+        });
+    }
+    Ok(html! {
+        @if !sections.is_empty() {
+            h2 { "Mirrored from other hubs" }
+            p.muted { "Their keys are kept here for verifiers. They cannot submit readings here unless they enrol." }
+            @for section in sections { (section) }
+        }
+    })
+}
+
+/// The directory of observers
+#[utoipa::path(get, path = "/observers", tag = "Pages", params(Search), responses((status = OK, content_type = "text/html")))]
+pub async fn observers(State(web): State<Arc<Web>>, Query(Search { q, after }): Query<Search>) -> Reply {
+    let (node, search) = (&web.hub.node, q.trim().to_lowercase());
+    let (observers, next) = web
+        .hub
+        .observers(&after.unwrap_or_default(), OBSERVERS_ON_A_PAGE, |observer| matches(observer, &search))
+        .await?;
+    let (entries, now) = (directory_entries(&node.store, &observers).await?, node.clock.now());
+    let census = web.hub.census();
+    let main = html! {
+        h1 { "Observers" }
+        p.lead { "An observer says which network it is on. The hub records the one that its connection really came from, and never the address." }
+        @if node.store.catalog().observer_count() == 0 {
+            section.card { h2 { "Nobody has enrolled yet" } p { "It takes a minute to " a href="/protocol" { "run an observer" } "." } }
+        } @else {
+            (parts::search_form("/observers", "Find an observer", "name, operator or network", &q))
+            div.heading {
+                h2 { (text::count(census.active, "active observer")) " on " (text::count(census.known_networks(), "known network")) }
+                span.links { a href="/.well-known/crawlcheck-observers.json" { "JSON" } a href="/.well-known/dedi.index.json" { "DeDi" } }
+            }
+            ul.chips {
+                @for (network, count) in census.networks.iter().take(NETWORKS_SHOWN) {
+                    li { a href={ "/observers?q=" (parts::encoded(&network.to_string())) } { (parts::quoted(&network.to_string())) " " strong { (count) } } }
+                }
+            }
+            @if census.site_observers() > 0 {
+                p { "The mesh: " (text::count(census.site_observers(), "observer")) " on a verified site, in " (parts::quoted(&text::list(census.mesh.keys()))) ". " a href="/api/v1/observers/mesh" { "JSON" } }
+            }
+            @if entries.is_empty() { p { "No observer matches " (parts::shortened(&q, 80)) "." } } @else {
+                div.stack {
+                    (parts::table("Observers", &["Observer", "Status", "Declared network", "Observed network", "Readings", "Last reading"], html! {
+                        @for (entry, observer) in entries.iter().zip(&observers) {
+                            tr {
+                                th scope="row" { (parts::observer_link(&entry.observer_id)) small { (parts::shortened(&entry.operator, 60)) } (site_claim(entry)) }
+                                td data-label="status" { (parts::status_pill(entry.status)) @if entry.trusted { " " span.tag { "trusted" } } }
+                                td data-label="declared" { (parts::shortened(&observer.declared_network(), 60)) }
+                                td data-label="observed" { (parts::quoted(&entry.arrived_from.to_string())) }
+                                td data-label="readings" { (entry.readings) }
+                                td data-label="last reading" { @if let Some(at) = entry.last_seen_at { (parts::age(at, now)) } @else { span.muted { "none" } } }
+                            }
+                        }
+                    }))
+                }
+                (parts::next_page("/observers", &q, next.as_deref()))
+            }
+        }
+    };
+    Ok(page(&web.shared, "Observers", html! { (main) (mirrored(&web, &search).await?) }))
+}
+
+/// One observer: its key, its networks and its recent readings
+#[utoipa::path(get, path = "/observers/{*id}", tag = "Pages", params(("id" = String, Path)), responses((status = OK, content_type = "text/html")))]
+pub async fn observer(State(web): State<Arc<Web>>, Path(id): Path<String>) -> Reply {
+    let (store, now) = (&web.hub.node.store, web.hub.node.clock.now());
+    store.sync().await?;
+    let observer = store.catalog().find_observer(&id)?.clone();
+    let (id, mut networks) = (&observer.observer_id, store.activity(&[&observer.observer_id]).await?);
+    networks.sort_by_key(|activity| -activity.readings);
+    let recent = store.recent_readings_by(id, RECENT_READINGS).await?;
+    let catalog = store.catalog();
+    let main = html! {
+        p { a href="/observers" { "← Observers" } }
+        h1 { (id) }
+        dl.card {
+            dt { "Status" } dd { (parts::status_pill(observer.status)) @if observer.trusted { " " span.tag { "trusted" } } @if let Some(reason) = &observer.reason { " " (parts::quoted(reason)) } }
+            dt { "Operator" } dd { (parts::shortened(&observer.operator, 300)) }
+            dt { "Declared network" } dd { (parts::shortened(&observer.declared_network(), 300)) }
+            dt { "Enrolled" } dd { (parts::age(observer.enrolled_at, now)) " from " (parts::quoted(&observer.arrived_from.to_string())) }
+            @if let Some(site) = &observer.site {
+                dt { "Site" } dd { (site.site()) " " (if observer.site_verified { Tone::Good.pill("verified") } else { Tone::Doubtful.pill("unverified") }) }
+            }
+            @match observer.key() {
+                Some(key) => { dt { "Key id" } dd { code { (key.kid()) } } dt { "Key" } dd { code { (serde_json::json!(key)) } } }
+                None => { dt { "Key" } dd { "A new one for each run, bound to the repository by GitHub's token." } }
+            }
+        }
+        @if networks.is_empty() { p { "It has sent no reading yet." } } @else {
+            h2 { "Networks that its readings came from" }
+            (parts::table("Networks", &["Network", "Readings", "Last reading"], html! {
+                @for seen in networks.iter().take(50) { tr { td { (parts::quoted(&seen.network.to_string())) } td { (seen.readings) } td { (parts::age(seen.last_seen_at, now)) } } }
+            }))
+            h2 { "Recent readings" }
+            (parts::table("Recent readings", &["Page", "Made", "Clock skew", "Profiles"], html! {
+                @for reading in &recent {
+                    tr {
+                        td { a href=[catalog.target(&reading.url).map(|target| site_path(&catalog, &target.url, ""))] { (text::short_url(&reading.url)) } }
+                        td { a href={ "/api/observation?sha256=" (reading.sha256) } { (parts::age(reading.at(), now)) } }
+                        td { (format!("{:+.1} s", reading.checks.skew_ms as f64 / 1000.0)) }
+                        td { @if reading.checks.profile_matches { "the hub's" } @else { "other" } }
+                    }
+                }
+            }))
+            p.muted { "Skew is the time that it signed minus the time of receipt, so it includes the time that the fetches took." }
+        }
+    };
+    drop(catalog);
+    Ok(page(&web.shared, id, main))
+}

@@ -1,0 +1,119 @@
+//! Pieces that several pages use.
+
+use maud::{Markup, html};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::{
+    corroboration::State,
+    crypto::Digest,
+    fields::{Field, Value, blocker_name},
+    protocol::{Network, PRIMARY, Status},
+    text,
+    timestamp::Timestamp,
+};
+
+const IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':').remove(b'/');
+
+/// Each has a sign as well as a colour.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tone {
+    Bad,
+    Doubtful,
+    Good,
+    Neutral,
+}
+
+impl Tone {
+    pub fn of(state: State) -> Self {
+        match state {
+            state if state.is_alarm() => Self::Bad,
+            State::Agrees => Self::Good,
+            State::Unread | State::Unconfirmed => Self::Neutral,
+            _ => Self::Doubtful,
+        }
+    }
+
+    pub(super) fn class(self) -> &'static str {
+        ["bad", "doubtful", "good", "neutral"][self as usize]
+    }
+
+    pub(super) fn sign(self) -> &'static str {
+        ["✕", "!", "✓", "–"][self as usize]
+    }
+
+    pub(super) fn pill(self, label: &str) -> Markup {
+        html! { span.pill.(self.class()) { span aria-hidden="true" { (self.sign()) } " " (label) } }
+    }
+}
+
+pub fn status_pill(status: Status) -> Markup {
+    [Tone::Good, Tone::Bad, Tone::Neutral][status as usize].pill(status.name())
+}
+
+/// Other people's text, kept from reordering the words around it.
+pub fn quoted(text: &str) -> Markup {
+    html! { bdi { (text::printable(text)) } }
+}
+
+pub fn shortened(text: &str, max: usize) -> Markup {
+    let short = text::cut(text, max);
+    html! { (quoted(short)) @if short.len() < text.len() { "…" } }
+}
+
+pub fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, IN_A_URL).to_string()
+}
+
+pub fn age(at: Timestamp, now: Timestamp) -> Markup {
+    html! { time datetime=(at) title=(at) { (text::ago(now.since(at))) } }
+}
+
+pub fn network(network: &Network) -> Markup {
+    html! { span.network { (quoted(&network.to_string())) } }
+}
+
+pub fn observer_link(observer_id: &str) -> Markup {
+    html! {
+        @if observer_id == PRIMARY { strong { "Primary scan" } }
+        @else { a href={ "/observers/" (encoded(observer_id)) } { (observer_id) } }
+    }
+}
+
+pub fn comparison_path(first: Digest, second: Digest, identity: &str) -> String {
+    format!("/compare?a={first}&b={second}&identity={}", encoded(identity))
+}
+
+pub fn value(field: Field, value: Option<&Value>) -> Markup {
+    match (field, value) {
+        (_, None) => html! { span.muted { "not read" } },
+        (Field::Blocker, Some(Value::Text(id))) => html! { (blocker_name(id)) },
+        (_, Some(value)) => quoted(&value.to_string()),
+    }
+}
+
+pub fn search_form(action: &str, label: &str, placeholder: &str, typed: &str) -> Markup {
+    html! {
+        form.search action=(action) role="search" {
+            label.hidden for="q" { (label) }
+            input #q type="search" name="q" value=(typed) placeholder=(placeholder) autocapitalize="off" spellcheck="false";
+            button { "Search" }
+        }
+    }
+}
+
+pub fn next_page(path: &str, search: &str, next: Option<&str>) -> Markup {
+    html! { @if let Some(next) = next { p { a rel="next" href={ (path) "?q=" (encoded(search)) "&after=" (encoded(next)) } { "Next page" } } } }
+}
+
+/// A table that can be scrolled sideways, by keyboard too.
+pub fn table(label: &str, headings: &[&str], rows: Markup) -> Markup {
+    html! {
+        div.scroll tabindex="0" role="region" aria-label=(label) {
+            table { thead { tr { @for heading in headings { th scope="col" { (heading) } } } } tbody { (rows) } }
+        }
+    }
+}
+
+pub fn commands(lines: &str) -> Markup {
+    html! { pre tabindex="0" { code { (lines) } } }
+}

@@ -1,0 +1,125 @@
+//! The node itself, the domains that it mirrors, and the configuration for another node.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use maud::{Markup, html};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Tone, layout::page, parts};
+use crate::{
+    http::{Reply, Shared, extract::Query},
+    hub::NO_NETWORKS,
+    mirror::{self, SourceStatus},
+    protocol::{EnrolmentRequest, TargetUrl},
+    timestamp::Timestamp,
+};
+
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Role {
+    Mirror,
+    Replica,
+    Observer,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct NewNode {
+    #[param(inline)]
+    role: Option<Role>,
+    /// A mirror's address, or an observer's name.
+    #[serde(default)]
+    name: String,
+}
+
+/// What was typed goes into a command, so it is only used once it has been parsed into a form with nothing to quote.
+fn configuration(shared: &Shared, sources: &[SourceStatus], role: Role, name: &str) -> Result<String, String> {
+    let (own, name) = (shared.node.link(""), name.trim());
+    Ok(match role {
+        Role::Mirror => {
+            let address: TargetUrl = if name.is_empty() { "mirror.example" } else { name }.parse()?;
+            let domains: Vec<&str> =
+                if shared.hub.is_some() { vec![&own] } else { sources.iter().map(|source| &*source.domain).collect() };
+            let address = address.url().origin().ascii_serialization();
+            format!(
+                "export DEDI_CRAWL_DOMAINS='{}'\nexport DEDI_CRAWL_INTERVAL=1h\nobserver-hub mirror --public-url '{address}'",
+                domains.join(",")
+            )
+        }
+        Role::Replica => {
+            let command = if shared.hub.is_some() { "serve" } else { "mirror" };
+            format!(
+                "# Replicas share one PostgreSQL database, and each has a copy of this node's key file.\n\
+                 export HUB_DATABASE_URL=postgres://USER:PASSWORD@HOST/DATABASE\nobserver-hub {command} --key-file hub.key --public-url '{own}'"
+            )
+        }
+        Role::Observer => {
+            let name = if name.is_empty() { "my-observer" } else { name };
+            EnrolmentRequest::check_id(&format!("ind:{name}"))?;
+            format!("observer-hub observe --hub '{own}' --name={name}")
+        }
+    })
+}
+
+fn source_row(SourceStatus { domain, stopped, pin, health }: &SourceStatus, now: Timestamp) -> Markup {
+    let age = |at: Option<Timestamp>| at.map_or(html! { span.muted { "never" } }, |at| parts::age(at, now));
+    html! {
+        tr {
+            th scope="row" { (domain) }
+            td data-label="state" {
+                @if *stopped { (Tone::Bad.pill("stopped")) } @else if health.last_error.is_some() { (Tone::Doubtful.pill("failing")) } @else { (Tone::Good.pill("mirrored")) }
+                @if let Some(error) = &health.last_error { small { (parts::quoted(error)) } }
+            }
+            td data-label="last attempt" { (age(health.last_attempt)) }
+            td data-label="last success" { (age(health.last_success)) }
+            td data-label="pinned key" { @if let Some(pin) = pin { code { (pin.thumbprint) } @if pin.key_id != pin.thumbprint { small { (parts::quoted(&pin.key_id)) } } } }
+        }
+    }
+}
+
+/// This node and its sources
+#[utoipa::path(get, path = "/status", tag = "Pages", params(NewNode), responses((status = OK, content_type = "text/html")))]
+pub async fn status(State(shared): State<Arc<Shared>>, Query(NewNode { role, name }): Query<NewNode>) -> Reply {
+    let node = &shared.node;
+    let (head, sources, now) = (node.store.sync().await?, mirror::statuses(&node.store).await?, node.clock.now());
+    let roles = [
+        (Role::Mirror, "mirror", "A mirror of this directory"),
+        (Role::Replica, "replica", "A replica of this node"),
+        (Role::Observer, "observer", "An observer"),
+    ];
+    let main = html! {
+        h1 { "Status" }
+        @for notice in node.notices().into_iter().filter(|&notice| notice != NO_NETWORKS) { p.notice { (notice) } }
+        @if let Err(refusal) = node.check_space() { p.notice { (refusal) } }
+        dl.card {
+            dt { "Role" } dd { @if shared.hub.is_some() { "Hub" } @else { "Mirror" } }
+            dt { "Key id" } dd { code { (node.key.public().kid()) } }
+            dt { "Log" } dd { (head.size) " entries, " a href="/log/checkpoint" { "checkpoint" } }
+            dt { "Log key" } dd { code { (node.log_key()) } }
+        }
+        p { "Anyone can check that the log only grows and that nothing in it is hidden:" }
+        (parts::commands(&format!("observer-hub audit --hub {} --state audit.json", node.link(""))))
+        div.heading { h2 { "Mirrored directories" } span.links { a href="/dedi/network" { "JSON" } } }
+        @if sources.is_empty() { p { "None has been crawled. " code { "DEDI_CRAWL_DOMAINS" } " names the domains to mirror." } } @else {
+            div.stack { (parts::table("Sources", &["Domain", "State", "Last attempt", "Last success", "Pinned key"], html! { @for source in &sources { (source_row(source, now)) } })) }
+        }
+        h2 #add { "Add a node" }
+        form action="/status#add" {
+            label for="role" { "Kind" }
+            select #role name="role" {
+                @for (kind, value, label) in roles.into_iter().take(if shared.hub.is_some() { 3 } else { 2 }) { option value=(value) selected[role == Some(kind)] { (label) } }
+            }
+            label for="name" { "The mirror's address or the observer's name (optional)" }
+            input #name name="name" value=(name) autocapitalize="off" spellcheck="false";
+            button { "Show its configuration" }
+        }
+        @match role.map(|role| configuration(&shared, &sources, role, &name)) {
+            Some(Ok(commands)) => (parts::commands(&commands)),
+            Some(Err(cause)) => p.notice role="alert" { (parts::quoted(&cause)) },
+            None => {}
+        }
+    };
+    Ok(page(&shared, "Status", main))
+}

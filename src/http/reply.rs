@@ -1,0 +1,149 @@
+//! The forms that answers take.
+
+use axum::{
+    body::Body,
+    http::{HeaderValue, Method, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    canonical::to_json,
+    crypto::Digest,
+    protocol::{Code, Refusal},
+    text,
+};
+
+pub const JSON: &str = "application/json";
+pub const TEXT: &str = "text/plain; charset=utf-8";
+pub const BYTES: &str = "application/octet-stream";
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Refusal)]
+pub struct RefusalBody<'a> {
+    ok: bool,
+    code: Code,
+    /// The cause and the remedy.
+    error: &'a str,
+}
+
+pub fn status_of(code: Code) -> StatusCode {
+    match code {
+        Code::Malformed => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::UnknownObserver
+        | Code::KeyMismatch
+        | Code::BadSignature
+        | Code::BadToken
+        | Code::NotInvited
+        | Code::ObserverRevoked
+        | Code::ObserverRetired => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        Code::Timeout => StatusCode::REQUEST_TIMEOUT,
+        Code::IdTaken => StatusCode::CONFLICT,
+        Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::ClockSkew | Code::UnknownTask | Code::BodyHashMismatch => StatusCode::UNPROCESSABLE_ENTITY,
+        Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+        Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+/// Gives any body a refusal's status and headers.
+pub fn refusing(refusal: &Refusal, mut response: Response) -> Response {
+    *response.status_mut() = status_of(refusal.code);
+    response.extensions_mut().insert(refusal.clone());
+    let headers = response.headers_mut();
+    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    headers.extend(refusal.retry_after.map(|wait| (header::RETRY_AFTER, wait.as_secs().max(1).into())));
+    if refusal.code == Code::Unauthorized {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        refusing(&self, json(&RefusalBody { ok: false, code: self.code, error: &self.sentence }))
+    }
+}
+
+/// A browser asks first before it sends `If-None-Match` to another origin.
+pub async fn other_method(method: Method) -> Response {
+    if method != Method::OPTIONS {
+        return Code::MethodNotAllowed
+            .because(format!("This path does not take {method}. /api/docs lists what does."))
+            .into_response();
+    }
+    let allowed = [(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"), (header::ACCESS_CONTROL_ALLOW_HEADERS, "if-none-match")];
+    (StatusCode::NO_CONTENT, allowed).into_response()
+}
+
+fn with_headers(content_type: &'static str, caching: &'static str, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
+    let headers = response.headers_mut();
+    headers.reserve(12);
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static(caching));
+    response
+}
+
+/// For one caller, and for this moment.
+pub fn private(content_type: &'static str, body: impl Into<Body>) -> Response {
+    with_headers(content_type, "no-store", body)
+}
+
+pub fn json(value: &impl Serialize) -> Response {
+    private(JSON, to_json(value))
+}
+
+/// For anyone, from any origin. The server answers 304 when the caller has the version that `digest` names.
+pub fn versioned(content_type: &'static str, body: Bytes, digest: Digest) -> Response {
+    let mut response = with_headers(content_type, "no-cache", body);
+    let headers = response.headers_mut();
+    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("etag"));
+    let tag = format!("W/\"{:032x}\"", u128::from_be_bytes(*digest.0.first_chunk().expect("a digest has 32 bytes")));
+    headers.extend(HeaderValue::try_from(tag).map(|tag| (header::ETAG, tag)));
+    response
+}
+
+pub fn public(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let body = body.into();
+    let digest = Digest::of(&body);
+    versioned(content_type, body, digest)
+}
+
+pub fn public_json(value: &impl Serialize) -> Response {
+    public(JSON, to_json(value))
+}
+
+/// `name` is the program's own text.
+pub fn attachment(name: &str, response: Response) -> Response {
+    ([(header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))], response).into_response()
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Json,
+    Csv,
+}
+
+/// A cell that a spreadsheet would run as a formula gets an apostrophe before it.
+pub fn csv<R: IntoIterator<Item = String>>(name: &str, records: impl IntoIterator<Item = R>) -> Response {
+    let as_text = |cell: String| {
+        let cell = text::printable(&cell);
+        if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.into() }
+    };
+    let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+    records
+        .into_iter()
+        .try_for_each(|record| writer.write_record(record.into_iter().map(as_text)))
+        .expect("records have one length");
+    attachment(name, public("text/csv; charset=utf-8", writer.into_inner().expect("writing to memory succeeds")))
+}

@@ -1,0 +1,179 @@
+//! Connections, and what every request goes through on its way to a route and back.
+
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    body::Body,
+    http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use ipnet::IpNet;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower_service::Service;
+
+use super::extract::{Caller, client_address};
+use crate::{
+    net::is_public,
+    node::Node,
+    protocol::{Code, Refusal},
+};
+
+const MAX_CONNECTIONS: usize = 8192;
+/// Also how long a connection may be idle between requests.
+const HEADER_TIME: Duration = Duration::from_secs(20);
+const BUFFER_BYTES: usize = 128 * 1024;
+/// So that a client which never reads cannot hold an answer in memory for good.
+const CONNECTION_LIFE: Duration = Duration::from_secs(10 * 60);
+const STOPPING_TIME: Duration = Duration::from_secs(20);
+
+const UNTRUSTED_PROXY: &str = "Requests carry X-Forwarded-For from a local address that --trusted-proxy does not name, so every observer is recorded with the proxy's network and all share its limits.";
+const LOOPBACK_URL: &str = "Requests arrive from other machines while --public-url is a loopback address, so links, snippets and DeDi files are wrong for them.";
+
+struct Server {
+    router: Router,
+    node: Arc<Node>,
+    trusted_proxies: Vec<IpNet>,
+    url_is_loopback: bool,
+    next_request_id: AtomicU64,
+    tasks: TaskTracker,
+}
+
+/// Serves until `stopping`, and then finishes what was accepted.
+pub async fn serve(
+    listener: TcpListener,
+    router: Router,
+    node: Arc<Node>,
+    trusted_proxies: Vec<IpNet>,
+    stopping: CancellationToken,
+) {
+    let host = node.public_url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let url_is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let next_request_id = rand::random::<u64>().into();
+    let server =
+        Arc::new(Server { router, node, trusted_proxies, url_is_loopback, next_request_id, tasks: TaskTracker::new() });
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let accept = || async { (room.clone().acquire_owned().await, listener.accept().await) };
+    while let Some((place, accepted)) = stopping.run_until_cancelled(accept()).await {
+        match accepted {
+            Ok((stream, peer)) => {
+                let connection = server.clone().connection(stream, peer.ip(), stopping.child_token());
+                server.tasks.spawn(async move { (connection.await, drop(place)) });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+    drop(listener);
+    server.tasks.close();
+    if timeout(STOPPING_TIME, server.tasks.wait()).await.is_err() {
+        tracing::warn!("stopping with {} requests unanswered", server.tasks.len());
+    }
+}
+
+/// A few fixed names, so that strangers cannot add labels to the metrics.
+fn area(path: &str) -> &'static str {
+    #[rustfmt::skip]
+    const AREAS: [&str; 10] = [
+        "/api/corroboration", "/api/observe/signed", "/api/observe/tasks", "/api/observe", "/api/admin", "/api", "/log", "/dedi",
+        "/.well-known", "/site",
+    ];
+    AREAS.into_iter().find(|area| path.starts_with(area)).unwrap_or("other")
+}
+
+fn has_version(known: &HeaderValue, response: &Response) -> bool {
+    let opaque = |tag: &[u8]| tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii()).to_vec();
+    let Some(current) = response.headers().get(header::ETAG).filter(|_| response.status() == StatusCode::OK) else {
+        return false;
+    };
+    known == "*" || known.as_bytes().split(|&byte| byte == b',').any(|tag| opaque(tag) == opaque(current.as_bytes()))
+}
+
+impl Server {
+    async fn connection(self: Arc<Self>, stream: TcpStream, peer: IpAddr, stopping: CancellationToken) {
+        // Whatever fails here is the client's loss alone.
+        let _ = stream.set_nodelay(true);
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(BUFFER_BYTES);
+        let service = service_fn(|request| self.clone().answer(request, peer));
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => return,
+            _ = timeout(CONNECTION_LIFE, stopping.cancelled()) => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = timeout(CONNECTION_LIFE, connection).await;
+    }
+
+    fn notice_misconfiguration(&self, peer: IpAddr, headers: &HeaderMap) {
+        let (peer, forwarded) = (peer.to_canonical(), headers.contains_key("x-forwarded-for"));
+        if forwarded && !self.trusted_proxies.iter().any(|range| range.contains(&peer)) && !is_public(peer) {
+            self.node.notice(UNTRUSTED_PROXY, true);
+        }
+        let by_another_name = || {
+            headers.get(header::HOST).is_some_and(|host| {
+                !["127.", "localhost", "[::1]"].iter().any(|own| host.as_bytes().starts_with(own.as_bytes()))
+            })
+        };
+        if self.url_is_loopback && (forwarded || !peer.is_loopback()) && by_another_name() {
+            self.node.notice(LOOPBACK_URL, true);
+        }
+    }
+
+    async fn answer(self: Arc<Self>, mut request: Request<Incoming>, peer: IpAddr) -> Result<Response, Infallible> {
+        let (started, method, area) = (Instant::now(), request.method().clone(), area(request.uri().path()));
+        self.notice_misconfiguration(peer, request.headers());
+        let (caller, known) = (
+            client_address(peer, request.headers(), &self.trusted_proxies),
+            request.headers().get(header::IF_NONE_MATCH).cloned(),
+        );
+        request.extensions_mut().insert(Caller(caller));
+        let routed = self.router.clone().call(request);
+        // A change runs in a task of its own, so that a caller who hangs up cancels nothing.
+        let Ok(mut response) = match method.is_safe() {
+            true => routed.await,
+            false => self
+                .tasks
+                .spawn(routed)
+                .await
+                .unwrap_or_else(|_| Ok(Code::Internal.because("The hub failed while answering.").into_response())),
+        };
+        if known.is_some_and(|known| has_version(&known, &response)) {
+            (*response.status_mut(), *response.body_mut()) = (StatusCode::NOT_MODIFIED, Body::empty());
+            response.headers_mut().remove(header::CONTENT_LENGTH);
+        }
+        let request_id = self.next_request_id.fetch_add(1, Ordering::Relaxed);
+        let headers = response.headers_mut();
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.insert(const { HeaderName::from_static("x-request-id") }, request_id.into());
+
+        let (status, seconds) = (response.status().as_u16(), started.elapsed().as_secs_f64());
+        let class = ["1xx", "2xx", "3xx", "4xx", "5xx"][usize::from(status / 100 - 1).min(4)];
+        metrics::histogram!("hub_request_seconds", "area" => area, "status" => class).record(seconds);
+        // Paths and sentences are left out: they hold whatever the caller sent.
+        match response.extensions().get::<Refusal>().map(|refusal| refusal.code).filter(|&code| code != Code::NotFound)
+        {
+            Some(code) => tracing::info!(request_id, %method, area, status, ?code, seconds, "refused"),
+            None => tracing::debug!(request_id, %method, area, status, seconds, "answered"),
+        }
+        Ok(response)
+    }
+}

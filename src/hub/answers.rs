@@ -1,0 +1,261 @@
+//! A target's corroboration as it stands. It is made from the latest readings alone, never from a scan of history.
+
+use std::{str::FromStr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use quick_cache::Weighter;
+use serde::Deserialize;
+
+use super::{Hub, subjects::subject};
+use crate::{
+    canonical::to_json,
+    corroboration::{self, Basis, History, Listed, PAGE_SIZE, Subject, Table, cause::SCANS_CONSIDERED},
+    crypto::Digest,
+    protocol::{Profile, Refusal},
+    store::{Head, Logged, Target},
+    timestamp::Timestamp,
+};
+
+/// At about 3 KB each.
+const CACHED_READINGS: u64 = 20_000;
+const CACHED_ANSWER_BYTES: u64 = 24 << 20;
+
+/// How old a reading may be and still count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Window {
+    #[default]
+    Usual,
+    All,
+    Of(Duration),
+}
+
+impl FromStr for Window {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim() {
+            "" => Ok(Self::Usual),
+            "all" => Ok(Self::All),
+            text => humantime::parse_duration(text)
+                .map(Self::Of)
+                .map_err(|_| "it must be a duration like 10m, or `all`".into()),
+        }
+    }
+}
+
+impl std::fmt::Display for Window {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Usual => Ok(()),
+            Self::All => f.write_str("all"),
+            Self::Of(window) => humantime::format_duration(*window).fmt(f),
+        }
+    }
+}
+
+impl TryFrom<String> for Window {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A target's latest readings when the log had `log_size` leaves, in the order of an answer.
+#[derive(Clone, Default)]
+struct Sheet {
+    log_size: i64,
+    latest: Arc<Vec<Logged>>,
+    newest_leaf: Option<i64>,
+}
+
+/// The usual answer as it is sent, and what it stays true for.
+#[derive(Clone)]
+struct Rendered {
+    json: Bytes,
+    /// Of all but `log_size`.
+    digest: Digest,
+    log_size: i64,
+    newest_leaf: Option<i64>,
+    catalog_version: i64,
+    lapses_at: Timestamp,
+}
+
+#[derive(Clone)]
+struct Weight;
+
+impl Weighter<i64, Sheet> for Weight {
+    fn weight(&self, _: &i64, sheet: &Sheet) -> u64 {
+        sheet.latest.len() as u64 + 1
+    }
+}
+
+impl Weighter<i64, Rendered> for Weight {
+    fn weight(&self, _: &i64, rendered: &Rendered) -> u64 {
+        rendered.json.len() as u64
+    }
+}
+
+pub(super) struct Cache {
+    sheets: quick_cache::sync::Cache<i64, Sheet, Weight>,
+    rendered: quick_cache::sync::Cache<i64, Rendered, Weight>,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        // Few expected items make few shards, so that one much-read target still fits in its shard.
+        Self {
+            sheets: quick_cache::sync::Cache::with_weighter(32, CACHED_READINGS, Weight),
+            rendered: quick_cache::sync::Cache::with_weighter(32, CACHED_ANSWER_BYTES, Weight),
+        }
+    }
+}
+
+/// Everything that is said about a target is said from one of these.
+pub struct View {
+    pub target: Arc<Target>,
+    pub subject: Subject,
+    pub profile: Arc<Profile>,
+    pub basis: Basis,
+    pub listed: Vec<Listed>,
+    pub log_size: i64,
+    /// In the order of `listed`.
+    pub latest: Arc<Vec<Logged>>,
+    catalog_version: i64,
+    history: History,
+}
+
+impl View {
+    pub fn table(&self) -> Table<'_> {
+        let mut table = Table::new(self.profile.identities().iter().map(|identity| &*identity.id), &self.listed);
+        table.explain(&self.history);
+        table
+    }
+
+    pub fn json(&self, after: Option<&str>, page_size: usize) -> Vec<u8> {
+        to_json(&self.table().answer(&self.subject, &self.basis, self.log_size as u64, after, page_size))
+    }
+
+    pub fn lapses_at(&self) -> Timestamp {
+        corroboration::lapses_at(&self.listed, self.basis.window)
+    }
+}
+
+/// An answer ends with its `log_size`; this is all before that number.
+fn stem(json: &[u8]) -> &[u8] {
+    &json[..memchr::memrchr(b':', json).map_or(0, |colon| colon + 1)]
+}
+
+impl Hub {
+    async fn sheet(&self, target_id: i64, head: Head) -> Result<Sheet, Refusal> {
+        let mut sheet = self.answers.sheets.get(&target_id).unwrap_or_default();
+        if sheet.log_size >= head.size {
+            return Ok(sheet);
+        }
+        for newer in self.node.store.latest(target_id, sheet.log_size).await? {
+            sheet.newest_leaf = sheet.newest_leaf.max(Some(newer.leaf));
+            let latest = Arc::make_mut(&mut sheet.latest);
+            match latest.binary_search_by_key(&Listed::order(&newer.reading.observer_id), |known| {
+                Listed::order(&known.reading.observer_id)
+            }) {
+                Ok(position) => latest[position] = newer,
+                Err(position) => latest.insert(position, newer),
+            }
+        }
+        // The rows may be from a moment after the head was read.
+        sheet.log_size = head.size.max(sheet.newest_leaf.map_or(0, |leaf| leaf + 1));
+        self.answers.sheets.insert(target_id, sheet.clone());
+        Ok(sheet)
+    }
+
+    pub async fn view(&self, target: Arc<Target>, head: Head, window: Window) -> Result<View, Refusal> {
+        let sheet = self.sheet(target.id, head).await?;
+        self.view_of(target, sheet, window).await
+    }
+
+    async fn view_of(&self, target: Arc<Target>, sheet: Sheet, window: Window) -> Result<View, Refusal> {
+        let mut view = {
+            let catalog = self.node.store.catalog();
+            let window = match window {
+                Window::Usual => Some(corroboration::default_window(catalog.interval)),
+                Window::All => None,
+                Window::Of(window) => Some(window),
+            };
+            let basis = Basis { profile_sha256: catalog.profile.sha256(), window, now: self.node.clock.now() };
+            let list = |Logged { reading, .. }: &Logged| {
+                let (status, trusted) = catalog.standing(&reading.observer_id);
+                Listed::new(reading.clone(), status, trusted, &basis)
+            };
+            View {
+                subject: subject(&catalog, &catalog.targets()[target.id as usize]),
+                target,
+                profile: catalog.profile.clone(),
+                basis,
+                listed: sheet.latest.iter().map(list).collect(),
+                log_size: sheet.log_size,
+                latest: sheet.latest,
+                catalog_version: catalog.version,
+                history: History::default(),
+            }
+        };
+        view.history = self.history_for(&view).await?;
+        Ok(view)
+    }
+
+    /// Earlier readings are only needed where someone saw something else than the primary scan.
+    async fn history_for(&self, view: &View) -> Result<History, Refusal> {
+        let mut counted =
+            view.listed.iter().zip(view.latest.iter()).filter(|(listed, _)| listed.counts()).map(|(_, latest)| latest);
+        let Some(scan) = counted.next().filter(|first| first.reading.is_primary()) else {
+            return Ok(History::default());
+        };
+        let others: Vec<&Logged> = counted.filter(|other| other.reading.fields != scan.reading.fields).collect();
+        if others.is_empty() {
+            return Ok(History::default());
+        }
+        let previous =
+            self.node.store.readings(&others.iter().filter_map(|other| other.previous).collect::<Vec<_>>()).await?;
+        Ok(History {
+            scans: self.node.store.recent_scans(view.target.id, scan.leaf, SCANS_CONSIDERED).await?,
+            previous: previous.into_iter().map(|reading| (reading.observer_id.clone(), reading)).collect(),
+        })
+    }
+
+    /// The first page under the usual window, and a digest that changes when the answer does.
+    pub async fn usual_answer(&self, target: Arc<Target>, head: Head) -> Result<(Bytes, Digest), Refusal> {
+        let (target_id, now) = (target.id, self.node.clock.now());
+        let cached = self
+            .answers
+            .rendered
+            .get(&target_id)
+            .filter(|known| known.catalog_version >= head.catalog_version && now < known.lapses_at);
+        if let Some(current) = cached.as_ref().filter(|known| known.log_size >= head.size) {
+            return Ok((current.json.clone(), current.digest));
+        }
+        let sheet = self.sheet(target_id, head).await?;
+        let (log_size, newest_leaf) = (sheet.log_size, sheet.newest_leaf);
+        let rendered = match cached.filter(|known| known.newest_leaf == newest_leaf) {
+            Some(known) => Rendered {
+                json: [stem(&known.json), format!("{log_size}}}").as_bytes()].concat().into(),
+                log_size,
+                ..known
+            },
+            None => {
+                let view = self.view_of(target, sheet, Window::Usual).await?;
+                let (json, catalog_version, lapses_at) =
+                    (view.json(None, PAGE_SIZE), view.catalog_version, view.lapses_at());
+                Rendered {
+                    digest: Digest::of(stem(&json)),
+                    json: json.into(),
+                    log_size,
+                    newest_leaf,
+                    catalog_version,
+                    lapses_at,
+                }
+            }
+        };
+        self.answers.rendered.insert(target_id, rendered.clone());
+        Ok((rendered.json, rendered.digest))
+    }
+}

@@ -1,0 +1,112 @@
+//! A target's readings, changes and events over time.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Hub;
+use crate::{
+    corroboration::{Event, Outcome},
+    crypto::Digest,
+    fields::{Field, Value},
+    protocol::{Network, Reading, Refusal},
+    store::{Logged, Target},
+    timestamp::Timestamp,
+};
+
+const MAX_EVENTS: usize = 500;
+
+/// A cell that is not what the same observer saw the time before.
+#[derive(Serialize, ToSchema)]
+pub struct CellChange {
+    identity: String,
+    field: Field,
+    from: Value,
+    to: Value,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PastReading {
+    pub sha256: Digest,
+    pub observer_id: String,
+    pub observed_at: Timestamp,
+    received_at: Timestamp,
+    arrived_from: Network,
+    /// The identities that were turned away where a browser got the page.
+    pub blocked: Vec<String>,
+    pub site_down: bool,
+    pub changes: Vec<CellChange>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PastEvent {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// Both lists are newest first, and cover the same stretch of time.
+#[derive(Serialize, ToSchema)]
+pub struct Timeline {
+    ok: bool,
+    url: String,
+    pub readings: Vec<PastReading>,
+    pub events: Vec<PastEvent>,
+    /// Pass it as `after` for older ones.
+    next: Option<i64>,
+}
+
+fn changes(before: &Reading, after: &Reading) -> Vec<CellChange> {
+    let cells =
+        after.fields.iter().filter_map(|(identity, cells)| Some((identity, before.fields.get(identity)?, cells)));
+    let changed = cells.filter(|(_, old, new)| old != new).flat_map(|(identity, old, new)| {
+        Field::ALL.into_iter().filter_map(move |field| {
+            let (from, to) = (old.get(field)?, new.get(field)?);
+            (from != to).then(|| CellChange { identity: identity.clone(), field, from: from.clone(), to: to.clone() })
+        })
+    });
+    changed.collect()
+}
+
+impl Hub {
+    pub async fn timeline(&self, target: &Target, after: Option<i64>, count: usize) -> Result<Timeline, Refusal> {
+        let store = &self.node.store;
+        // The reading that ended the page before marks where this page's events start.
+        let mut logged =
+            store.history(target.id, after.map_or(i64::MAX, |leaf| leaf.saturating_add(1)), count + 2).await?;
+        let boundary = logged.first().filter(|first| Some(first.leaf) == after).map(|first| first.reading.received_at);
+        logged.drain(..usize::from(boundary.is_some()));
+        let last =
+            logged.get(count - 1).filter(|_| logged.len() > count).map(|last| (last.leaf, last.reading.received_at));
+        logged.truncate(count);
+        let during = last.map_or(Timestamp::ALWAYS.start, |last| last.1)..boundary.unwrap_or(Timestamp::ALWAYS.end);
+        let events = store.events(Some(target.id), during, MAX_EVENTS).await?;
+
+        let earlier: Vec<i64> = logged.iter().filter_map(|logged| logged.previous).collect();
+        let earlier: HashMap<i64, Arc<Reading>> =
+            earlier.iter().copied().zip(store.readings(&earlier).await?).collect();
+        let past = |Logged { previous, reading, .. }: &Logged| PastReading {
+            sha256: reading.sha256,
+            observer_id: reading.observer_id.clone(),
+            observed_at: reading.observed_at,
+            received_at: reading.received_at,
+            arrived_from: reading.arrived_from.clone(),
+            blocked: reading
+                .fields
+                .keys()
+                .filter(|identity| reading.outcome(identity) == Outcome::Blocked)
+                .cloned()
+                .collect(),
+            site_down: reading.found_site_down(),
+            changes: previous.map_or(Vec::new(), |leaf| changes(&earlier[&leaf], reading)),
+        };
+        Ok(Timeline {
+            ok: true,
+            url: target.url.to_string(),
+            readings: logged.iter().map(past).collect(),
+            events: events.into_iter().map(|stored| PastEvent { at: stored.at, event: stored.event }).collect(),
+            next: last.map(|last| last.0),
+        })
+    }
+}

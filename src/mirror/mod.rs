@@ -1,0 +1,144 @@
+//! Mirrors other DeDi publishers. A crawl is checked whole before anything is written, and written in one transaction.
+
+mod crawl;
+mod fetching;
+pub mod read;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{
+    dedi::{self, Listed, Pin, Source, State},
+    net::Fetcher,
+    node::{Jobs, Node},
+    store::{self, Health, Store},
+    text,
+    timestamp::Timestamp,
+};
+
+const DOMAINS_AT_ONCE: usize = 4;
+/// Lists may name lists, this deep and up to this many entries in all.
+const MAX_LIST_DEPTH: usize = 3;
+const MAX_LISTED: usize = 10_000;
+/// How often a replica that is not crawling looks whether it should take over.
+const STANDBY: Duration = Duration::from_secs(2);
+
+pub struct Crawler {
+    pub node: Arc<Node>,
+    fetcher: Fetcher,
+    listed: Vec<Listed>,
+    schemas: fetching::Schemas,
+}
+
+impl Crawler {
+    pub fn new(node: Arc<Node>, fetcher: Fetcher, listed: Vec<Listed>) -> Arc<Self> {
+        Arc::new(Self { node, fetcher, listed, schemas: Default::default() })
+    }
+
+    /// One replica holds the lease for as long as it lives, and crawls now and then on the interval.
+    pub fn start(self: Arc<Self>, interval: Duration, jobs: &Jobs) {
+        jobs.every("crawling", STANDBY, move || {
+            let crawler = self.clone();
+            async move {
+                let lead = async {
+                    loop {
+                        tokio::join!(crawler.crawl_all(), tokio::time::sleep(interval));
+                    }
+                };
+                crawler.node.leased::<()>("crawl", lead).await.map(drop)
+            }
+        });
+    }
+
+    /// One domain's failure never stops the others.
+    pub async fn crawl_all(&self) {
+        stream::iter(self.sources().await)
+            .for_each_concurrent(DOMAINS_AT_ONCE, |source| self.crawl_and_note(source))
+            .await;
+    }
+
+    async fn sources(&self) -> Vec<Source> {
+        let (mut sources, mut seen) = (Vec::<Source>::new(), HashSet::new());
+        let mut waiting: std::collections::VecDeque<_> = self.listed.iter().map(|listed| (listed.clone(), 0)).collect();
+        while let Some((listed, depth)) = waiting.pop_front().filter(|_| seen.len() < MAX_LISTED) {
+            match listed {
+                Listed::Source(source) if seen.insert(source.domain().to_owned()) => sources.push(source),
+                Listed::List(url) if depth < MAX_LIST_DEPTH && seen.insert(url.to_string()) => {
+                    let file = self.fetcher.document(&url, dedi::MAX_DOCUMENT_BYTES, fetching::PATIENCE).await;
+                    let entries =
+                        file.map_or_else(|failure| vec![Err(failure.to_string())], |file| Listed::all_in(&file));
+                    for entry in entries.into_iter().take(MAX_LISTED.saturating_sub(waiting.len())) {
+                        match entry {
+                            Ok(listed) => waiting.push_back((listed, depth + 1)),
+                            Err(cause) => tracing::warn!("crawl {url}: {}", text::printable(&cause)),
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        sources
+    }
+}
+
+/// How one mirrored domain is doing.
+#[derive(Serialize, ToSchema)]
+pub struct SourceStatus {
+    pub domain: String,
+    /// Another key has signed, and nothing is taken from it until it is pinned again.
+    pub stopped: bool,
+    #[serde(flatten)]
+    pub pin: Option<Pin>,
+    #[serde(flatten)]
+    pub health: Health,
+}
+
+async fn status_of(store: &Store, domain: String, health: Health) -> store::Result<SourceStatus> {
+    let pinned = store.dedi_version(&Pin::path(&domain), None, None).await?;
+    let stopped = pinned.as_ref().is_some_and(|version| version.change.state == State::Revoked);
+    Ok(SourceStatus { domain, stopped, pin: pinned.as_ref().and_then(Pin::read), health })
+}
+
+pub async fn statuses(store: &Store) -> store::Result<Vec<SourceStatus>> {
+    let mut statuses = Vec::new();
+    for (domain, health) in store.sources().await? {
+        statuses.push(status_of(store, domain, health).await?);
+    }
+    Ok(statuses)
+}
+
+/// Accepts another key for a domain. A publisher's own name for a key is only believed of a key that has been seen.
+pub async fn repin(store: &Store, source: &Source, kid: &str, now: Timestamp) -> anyhow::Result<Pin> {
+    let domain = source.domain();
+    let health = store
+        .source_health(domain)
+        .await?
+        .with_context(|| format!("{domain} has never been crawled; `source list` shows those that have"))?;
+    let SourceStatus { pin, health, .. } = status_of(store, domain.into(), health).await?;
+    let seen = [health.offered_key.clone(), pin]
+        .into_iter()
+        .flatten()
+        .find(|seen| seen.thumbprint == kid || seen.key_id == kid);
+    let pin = match seen {
+        Some(seen) => seen,
+        None if crate::crypto::is_thumbprint(kid) => {
+            Pin { pinned_key: None, key_id: kid.into(), thumbprint: kid.into() }
+        }
+        None => bail!(
+            "{domain} has not been seen signing with {kid:?}; wait for a crawl, or give the key's RFC 7638 thumbprint"
+        ),
+    };
+    store
+        .note_source(
+            domain,
+            &Health { offered_key: None, ..health },
+            pin.changes(domain, State::Live, dedi::OPERATOR),
+            now,
+        )
+        .await?;
+    Ok(pin)
+}

@@ -1,0 +1,65 @@
+//! Tells "that site is down" from "this machine is offline", from the fetches that are made anyway.
+//!
+//! Silence from one site proves nothing. It is the site's fault if another answered since the silent visit began, and
+//! the machine's if several sites that used to answer are silent together. With nothing else to go by, it takes a
+//! second silent visit.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Mutex, PoisonError},
+    time::Instant,
+};
+
+/// So many sites do not go down together.
+const SILENT_SITES_FOR_OFFLINE: usize = 3;
+
+/// What a fetch heard of the outside, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Heard {
+    /// Not even a name server. That is never put down to the site unless another site answers.
+    NoResolver,
+    Silence,
+    Answer,
+}
+
+#[derive(Default)]
+pub struct Connectivity(Mutex<Record>);
+
+#[derive(Default)]
+struct Record {
+    last_answer: Option<Instant>,
+    /// Sites whose last visit was recorded as a failure, which are no sign of anything.
+    known_down: HashSet<String>,
+    /// Sites whose silence is not believed yet, each with the start of its first silent visit.
+    suspects: HashMap<String, Instant>,
+}
+
+impl Connectivity {
+    /// Whether a visit that began at `started` is a reading of the site.
+    pub fn believes(&self, site: &str, started: Instant, heard: Heard) -> bool {
+        let mut record = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if heard == Heard::Answer {
+            record.last_answer = Some(Instant::now());
+            record.known_down.remove(site);
+            record.suspects.remove(site);
+            return true;
+        }
+        let second_time = record.suspects.contains_key(site);
+        let first_silence = *record.suspects.entry(site.into()).or_insert(started);
+        let is_unanswered = |since: &Instant| record.last_answer.is_none_or(|answer| answer < *since);
+        let silent_together = record
+            .suspects
+            .iter()
+            .filter(|(site, since)| is_unanswered(since) && !record.known_down.contains(*site))
+            .count();
+        let believed = !is_unanswered(&first_silence)
+            || heard == Heard::Silence
+                && silent_together < SILENT_SITES_FOR_OFFLINE
+                && (second_time || record.known_down.contains(site));
+        if believed {
+            record.suspects.remove(site);
+            record.known_down.insert(site.into());
+        }
+        believed
+    }
+}

@@ -1,0 +1,265 @@
+//! One GET through the guard, with redirects, and failures that name their step.
+
+use std::{error::Error, fmt, io::ErrorKind, time::Duration};
+
+use bytes::Bytes;
+use reqwest::{
+    Client, Response, StatusCode,
+    header::{self, HeaderMap, HeaderValue},
+};
+use url::Url;
+
+use super::{Guard, Heard, USER_AGENT, guard::NotPublic};
+use crate::{fields::GUARD_REFUSAL, text};
+
+const MAX_REDIRECTS: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The guard refused the address.
+    Guard,
+    /// This machine lacks something: a route, a socket, its proxy.
+    Local,
+    Resolve,
+    Connect,
+    Tls,
+    Redirect,
+    Read,
+    Timeout,
+}
+
+/// Holds no address, since it is published.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct Failure {
+    pub step: Step,
+    pub detail: String,
+    pub heard: Heard,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let step =
+            [GUARD_REFUSAL, "local", "resolve", "connect", "tls", "redirect", "read", "timeout"][self.step as usize];
+        write!(f, "{step}{} {}", if self.step == Step::Guard { "" } else { ":" }, self.detail)
+    }
+}
+
+impl Failure {
+    pub(super) fn new(step: Step, detail: impl Into<String>) -> Self {
+        Self { step, detail: detail.into(), heard: Heard::Silence }
+            .answered(matches!(step, Step::Tls | Step::Redirect | Step::Read))
+    }
+
+    pub(super) fn answered(self, answered: bool) -> Self {
+        Self { heard: if answered { Heard::Answer } else { self.heard }, ..self }
+    }
+
+    pub(super) fn timeout(limit: Duration) -> Self {
+        Self::new(Step::Timeout, format!("no full answer within {} s", limit.as_secs()))
+    }
+
+    fn unresolved(resolver_away: bool) -> Self {
+        match resolver_away {
+            true => Self { heard: Heard::NoResolver, ..Self::new(Step::Resolve, "no name server answered") },
+            false => Self::new(Step::Resolve, "the name was not found"),
+        }
+    }
+
+    fn guard() -> Self {
+        Self::new(Step::Guard, "address")
+    }
+
+    pub(super) fn of(error: &reqwest::Error) -> Self {
+        /// An I/O error hides what it wraps from `source`.
+        fn next<'e>(&error: &&'e (dyn Error + 'static)) -> Option<&'e (dyn Error + 'static)> {
+            let wrapped = error.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+            wrapped.map(|wrapped| wrapped as _).or_else(|| error.source())
+        }
+        let chain: Vec<&(dyn Error + 'static)> = std::iter::successors(Some(error as _), next).collect();
+        let io = chain.iter().rev().find_map(|error| error.downcast_ref::<std::io::Error>());
+        // The system's codes for too many open files.
+        let out_of_sockets = io.is_some_and(|io| matches!(io.raw_os_error(), Some(23 | 24)));
+        let kind = io.map(std::io::Error::kind);
+        if chain.iter().any(|error| error.is::<NotPublic>()) {
+            Self::guard()
+        } else if let Some(tls) = chain.iter().find_map(|error| error.downcast_ref::<rustls::Error>()) {
+            Self::new(Step::Tls, text::cut(&tls.to_string(), 200))
+        } else if out_of_sockets
+            || matches!(
+                kind,
+                Some(ErrorKind::NetworkUnreachable | ErrorKind::NetworkDown | ErrorKind::AddrNotAvailable)
+            )
+        {
+            Self::new(Step::Local, "this machine has no route or no free socket")
+        } else if error.is_dns() {
+            Self::unresolved(io.is_some_and(is_resolver_away))
+        } else if error.is_connect() {
+            let answered = matches!(
+                kind,
+                Some(ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof)
+            );
+            Self::new(Step::Connect, kind.map_or("failed".into(), |kind| kind.to_string())).answered(answered)
+        } else {
+            Self::new(Step::Read, "the answer broke off or could not be decoded")
+        }
+    }
+}
+
+/// The standard library gives `EAI_AGAIN` only as the C library's words for it.
+fn is_resolver_away(error: &std::io::Error) -> bool {
+    ["Temporary failure", "Try again"].iter().any(|words| error.to_string().contains(words))
+}
+
+#[derive(Clone)]
+pub struct Fetcher {
+    client: Client,
+    guard: Guard,
+    proxied: bool,
+}
+
+/// A document that was fetched whole.
+pub struct Download {
+    pub status: StatusCode,
+    pub url: Url,
+    pub etag: Vec<u8>,
+    pub body: Bytes,
+}
+
+impl Download {
+    fn failure(&self) -> Failure {
+        Failure::new(Step::Read, format!("the status is {}", self.status))
+    }
+
+    pub fn unless_server_error(self) -> Result<Self, Failure> {
+        if self.status.is_server_error() { Err(self.failure()) } else { Ok(self) }
+    }
+
+    /// Anything but 200 is a failure.
+    pub fn into_body(self) -> Result<Bytes, Failure> {
+        if self.status == StatusCode::OK { Ok(self.body) } else { Err(self.failure()) }
+    }
+}
+
+impl Fetcher {
+    /// Proxies named by the environment are never used.
+    pub fn new(guard: Guard, proxy: Option<&Url>) -> reqwest::Result<Self> {
+        let builder =
+            Client::builder().redirect(reqwest::redirect::Policy::none()).referer(false).pool_max_idle_per_host(0);
+        let builder = builder.retry(reqwest::retry::never()).http1_ignore_invalid_headers_in_responses(true).no_proxy();
+        let builder = match proxy {
+            Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),
+            None => builder.dns_resolver(guard.clone()),
+        };
+        Ok(Self { client: builder.build()?, guard, proxied: proxy.is_some() })
+    }
+
+    /// For URLs that the operator named, which may be local.
+    pub fn unguarded() -> reqwest::Result<Self> {
+        Self::new(Guard::open(), None)
+    }
+
+    async fn check(&self, url: &Url) -> Result<(), Failure> {
+        self.guard.check_literal(url).map_err(|_| Failure::guard())?;
+        // A proxy resolves names itself, so the most that can be done is to look too.
+        match url.domain().filter(|_| self.proxied && !self.guard.is_open()) {
+            Some(host) => self.guard.look_up(host).await.map(drop).map_err(|error| match error.is::<NotPublic>() {
+                true => Failure::guard(),
+                false => Failure::unresolved(error.downcast_ref().is_some_and(is_resolver_away)),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    async fn send(&self, url: &Url, headers: &HeaderMap) -> Result<Response, Failure> {
+        self.check(url).await?;
+        self.client.get(url.clone()).headers(headers.clone()).send().await.map_err(|error| match Failure::of(&error) {
+            failure
+                if self.proxied && error.is_connect() && failure.detail == ErrorKind::ConnectionRefused.to_string() =>
+            {
+                Failure::new(Step::Local, "the proxy refused the connection")
+            }
+            failure => failure,
+        })
+    }
+
+    /// The answer at the end of the redirects, with its body still to be read.
+    pub(super) async fn get(&self, url: &Url, headers: &HeaderMap) -> Result<Response, Failure> {
+        let mut url = url.clone();
+        for hop in 0..=MAX_REDIRECTS {
+            let response = self.send(&url, headers).await.map_err(|failure| failure.answered(hop > 0))?;
+            let location = response.headers().get(header::LOCATION);
+            let (Some(location), 301 | 302 | 303 | 307 | 308) = (location, response.status().as_u16()) else {
+                return Ok(response);
+            };
+            let next = url.join(&String::from_utf8_lossy(location.as_bytes())).ok();
+            let usable = |next: &Url| {
+                matches!(next.scheme(), "http" | "https") && next.username().is_empty() && next.password().is_none()
+            };
+            url = next
+                .filter(usable)
+                .ok_or_else(|| Failure::new(Step::Redirect, "the Location is not a plain http or https URL"))?;
+            url.set_fragment(None);
+        }
+        Err(Failure::new(Step::Redirect, format!("more than {MAX_REDIRECTS} redirects")))
+    }
+
+    /// Fetches a document under the program's own name. With an `etag`, the status may be 304.
+    pub async fn download(
+        &self,
+        url: &Url,
+        etag: &[u8],
+        max_bytes: usize,
+        patience: Duration,
+    ) -> Result<Download, Failure> {
+        let mut headers = HeaderMap::from_iter([(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))]);
+        headers.extend(
+            HeaderValue::from_bytes(etag)
+                .ok()
+                .filter(|etag| !etag.is_empty())
+                .map(|etag| (header::IF_NONE_MATCH, etag)),
+        );
+        let download = async {
+            let response = self.get(url, &headers).await?;
+            let etag = response.headers().get(header::ETAG).map_or(Vec::new(), |etag| etag.as_bytes().into());
+            Ok(Download {
+                status: response.status(),
+                url: response.url().clone(),
+                etag,
+                body: read_whole(response, max_bytes).await?,
+            })
+        };
+        tokio::time::timeout(patience, download).await.unwrap_or_else(|_| Err(Failure::timeout(patience)))
+    }
+
+    pub async fn document(&self, url: &Url, max_bytes: usize, patience: Duration) -> Result<Bytes, Failure> {
+        self.download(url, &[], max_bytes, patience).await?.into_body()
+    }
+
+    /// Posts once, and follows no redirect.
+    pub async fn post(
+        &self,
+        url: &Url,
+        headers: HeaderMap,
+        body: Vec<u8>,
+        patience: Duration,
+    ) -> Result<StatusCode, Failure> {
+        self.check(url).await?;
+        let request = self.client.post(url.clone()).header(header::USER_AGENT, USER_AGENT).headers(headers).body(body);
+        let response = tokio::time::timeout(patience, request.send()).await.map_err(|_| Failure::timeout(patience))?;
+        response.map(|response| response.status()).map_err(|error| Failure::of(&error))
+    }
+}
+
+pub(super) async fn read_whole(mut response: Response, max_bytes: usize) -> Result<Bytes, Failure> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| Failure::of(&error))? {
+        if body.len() + chunk.len() > max_bytes {
+            return Err(Failure::new(
+                Step::Read,
+                format!("it is larger than the limit of {}", bytesize::ByteSize(max_bytes as u64)),
+            ));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.into())
+}

@@ -1,0 +1,96 @@
+//! The address guard. It sits inside the resolver, so a connection can only go to an address that was checked.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::{Arc, LazyLock},
+};
+
+use ipnet::IpNet;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use url::{Host, Url};
+
+/// From IANA's registries of special-purpose addresses, with Azure's host endpoint, which looks public.
+#[rustfmt::skip]
+const NOT_PUBLIC: [&str; 21] = [
+    "0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "168.63.129.16/32", "169.254.0.0/16", "172.16.0.0/12",
+    "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15", "198.51.100.0/24",
+    "203.0.113.0/24", "224.0.0.0/3", "2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20", "::/3", "4000::/2",
+];
+
+pub fn is_public(address: IpAddr) -> bool {
+    static RANGES: LazyLock<Vec<IpNet>> =
+        LazyLock::new(|| NOT_PUBLIC.iter().map(|range| range.parse().expect("it is a range")).collect());
+    match address.to_canonical() {
+        // An IPv6-only network reaches IPv4 hosts through NAT64.
+        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            is_public(Ipv4Addr::from_bits(v6.to_bits() as u32).into())
+        }
+        IpAddr::V6(v6) if v6.segments()[0] >= 0x8000 => false,
+        address => !RANGES.iter().any(|range| range.contains(&address)),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the host has an address that is not public")]
+pub(super) struct NotPublic;
+
+/// Lets public addresses through, and the ranges that the operator has allowed.
+#[derive(Clone, Debug, Default)]
+pub struct Guard {
+    allowed: Arc<[IpNet]>,
+}
+
+impl Guard {
+    pub fn allowing(ranges: Vec<IpNet>) -> Self {
+        Self { allowed: ranges.into() }
+    }
+
+    /// For addresses that the operator named.
+    pub fn open() -> Self {
+        Self::allowing(["0.0.0.0/0", "::/0"].map(|range| range.parse().expect("it is a range")).into())
+    }
+
+    pub fn permits(&self, address: IpAddr) -> bool {
+        is_public(address) || self.allowed.iter().any(|range| range.contains(&address.to_canonical()))
+    }
+
+    /// A literal address never reaches the resolver.
+    pub(super) fn check_literal(&self, url: &Url) -> Result<(), NotPublic> {
+        let permitted = match url.host() {
+            Some(Host::Ipv4(address)) => self.permits(address.into()),
+            Some(Host::Ipv6(address)) => self.permits(address.into()),
+            _ => true,
+        };
+        permitted.then_some(()).ok_or(NotPublic)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.allowed == Self::open().allowed
+    }
+
+    pub(super) async fn look_up(
+        &self,
+        host: &str,
+    ) -> Result<Vec<SocketAddr>, Box<dyn std::error::Error + Send + Sync>> {
+        let addresses: Vec<SocketAddr> = tokio::net::lookup_host((host, 0)).await?.collect();
+        if !addresses.iter().all(|address| self.permits(address.ip())) {
+            return Err(NotPublic.into());
+        }
+        // Or the lack of IPv6 here would be reported in place of the site's own failure.
+        let routed: Vec<SocketAddr> = addresses.iter().copied().filter(|address| has_route(address.ip())).collect();
+        Ok(if routed.is_empty() { addresses } else { routed })
+    }
+}
+
+/// Connecting a UDP socket asks the routing table, and sends nothing.
+fn has_route(address: IpAddr) -> bool {
+    let socket = std::net::UdpSocket::bind(if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" });
+    socket.and_then(|socket| socket.connect((address, 443))).is_ok()
+}
+
+impl Resolve for Guard {
+    fn resolve(&self, name: Name) -> Resolving {
+        let guard = self.clone();
+        Box::pin(async move { Ok(Box::new(guard.look_up(name.as_str()).await?.into_iter()) as Addrs) })
+    }
+}

@@ -1,0 +1,110 @@
+//! Calls a hub, for observers, reports and audits. The operator named its URL, so it may be local.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::{Client, RequestBuilder, StatusCode, header};
+use serde::{Deserialize, de::DeserializeOwned};
+use url::Url;
+
+use super::{USER_AGENT, fetch::read_whole};
+use crate::{protocol::Code, text, timestamp::Timestamp};
+
+const MAX_ANSWER_BYTES: usize = 128 << 20;
+/// Long enough for the largest submission on a slow line.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+pub enum HubError {
+    #[error("cannot reach the hub: {0}")]
+    Away(String),
+    #[error("the hub answered {status}: {sentence}")]
+    Refused {
+        status: StatusCode,
+        code: Option<Code>,
+        sentence: String,
+        retry_after: Option<Duration>,
+        hub_time: Option<Timestamp>,
+    },
+    #[error("the answer is not a hub's: {0}")]
+    Foreign(String),
+}
+
+impl HubError {
+    pub fn code(&self) -> Option<Code> {
+        if let Self::Refused { code, .. } = self { *code } else { None }
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Refused { status, .. } => status.is_server_error() || matches!(status.as_u16(), 408 | 429),
+            other => matches!(other, Self::Away(_)),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct HubClient {
+    client: Client,
+    base: String,
+}
+
+impl HubClient {
+    pub fn new(hub: &Url, proxy: Option<&Url>) -> reqwest::Result<Self> {
+        let builder = Client::builder().user_agent(USER_AGENT).redirect(reqwest::redirect::Policy::none()).no_proxy();
+        let builder = proxy
+            .into_iter()
+            .try_fold(builder, |builder, proxy| reqwest::Proxy::all(proxy.clone()).map(|proxy| builder.proxy(proxy)))?;
+        let client = builder.connect_timeout(Duration::from_secs(15)).timeout(PATIENCE).build()?;
+        Ok(Self { client, base: hub.as_str().trim_end_matches('/').into() })
+    }
+
+    pub fn get(&self, route: &str, query: &[(&str, &str)]) -> RequestBuilder {
+        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        self.client.get(format!("{}{route}{}{query}", self.base, if query.is_empty() { "" } else { "?" }))
+    }
+
+    pub fn post(&self, route: &str, body: impl Into<reqwest::Body>) -> RequestBuilder {
+        self.client.post(format!("{}{route}", self.base)).header(header::CONTENT_TYPE, "application/json").body(body)
+    }
+
+    pub async fn bytes(request: RequestBuilder) -> Result<Bytes, HubError> {
+        #[derive(Default, Deserialize)]
+        struct Refusal {
+            code: serde_json::Value,
+            error: String,
+        }
+        let response = request.send().await.map_err(|error| HubError::Away(text::causes(&error.without_url())))?;
+        let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
+        let retry_after = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+        let date = header(header::DATE)
+            .and_then(|date| time::OffsetDateTime::parse(&date, &time::format_description::well_known::Rfc2822).ok());
+        let (status, moved_to) = (response.status(), header(header::LOCATION));
+        let body =
+            read_whole(response, MAX_ANSWER_BYTES).await.map_err(|failure| HubError::Away(failure.to_string()))?;
+        if status.is_success() {
+            return Ok(body);
+        }
+        let Refusal { code, error } = serde_json::from_slice(&body).unwrap_or_default();
+        let sentence = match moved_to {
+            Some(url) => format!("it has moved to {url}; name its new address"),
+            None if error.is_empty() => "it gave no reason; is this a hub's address?".into(),
+            None => error,
+        };
+        let sentence = text::printable(text::cut(&sentence, 600)).into();
+        Err(HubError::Refused {
+            status,
+            code: serde_json::from_value(code).ok(),
+            sentence,
+            retry_after,
+            hub_time: date.map(Timestamp::from),
+        })
+    }
+
+    pub fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T, HubError> {
+        let unreadable =
+            |error: serde_json::Error| HubError::Foreign(text::printable(text::cut(&error.to_string(), 300)).into());
+        serde_json::from_slice(answer).map_err(unreadable)
+    }
+}

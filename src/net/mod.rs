@@ -1,0 +1,17 @@
+//! All outbound traffic, behind one address guard, and the look-up of networks.
+
+pub mod asn;
+mod connectivity;
+mod fetch;
+mod guard;
+mod hub_client;
+mod visit;
+
+pub use connectivity::{Connectivity, Heard};
+pub use fetch::{Download, Failure, Fetcher, Step};
+pub use guard::{Guard, is_public};
+pub use hub_client::{HubClient, HubError};
+pub use visit::{FETCH_TIME, Unreadable, Visit};
+
+/// How the program names itself when it is not claiming to be a crawler.
+pub const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));

@@ -1,0 +1,218 @@
+//! Versions of DeDi namespaces, registries and records: the hub's own and those it mirrors.
+
+use std::collections::HashMap;
+
+use sqlx::{AnyConnection, AssertSqlSafe};
+
+use super::{
+    Error, Result, Store,
+    sql::{containing, folded},
+    transaction::Transaction,
+};
+use crate::{
+    dedi::{Change, Path, State, Version},
+    timestamp::Timestamp,
+};
+
+const CURRENT: i64 = i64::MAX;
+pub(super) const COLUMNS: &str = "leaf, namespace, registry, record, state, at, created_by, content";
+
+pub(super) type Row = (i64, Vec<u8>, Vec<u8>, Vec<u8>, String, Timestamp, String, Vec<u8>);
+
+pub(super) fn version((leaf, namespace, registry, record, state, at, created_by, content): Row) -> Result<Version> {
+    let read = || {
+        let [namespace, registry, record] = [namespace, registry, record].map(|name| String::from_utf8(name).ok());
+        let (path, state) =
+            (Path { namespace: namespace?, registry: registry?, record: record? }, State::named(&state)?);
+        Some(Change { path, state, created_by, content: crate::canonical::Canonical::parse(&content).ok()? })
+    };
+    let change = read().ok_or_else(|| Error::Damaged(format!("the DeDi version at leaf {leaf} cannot be read")))?;
+    Ok(Version { leaf, at, change })
+}
+
+type Query<'q, T> = sqlx::query::QueryAs<'q, sqlx::Any, T, sqlx::any::AnyArguments>;
+
+/// A query whose first three arguments are a path.
+fn at_path<'q, T: for<'r> sqlx::FromRow<'r, sqlx::any::AnyRow>>(text: String, path: &'q Path) -> Query<'q, T> {
+    sqlx::query_as(AssertSqlSafe(text))
+        .bind(path.namespace.as_bytes())
+        .bind(path.registry.as_bytes())
+        .bind(path.record.as_bytes())
+}
+
+/// Sums like `leaf + 0`, here and below, keep the planner to the index by path.
+async fn find(db: &mut AnyConnection, path: &Path, leaf: Option<i64>, as_on: Timestamp) -> Result<Option<Version>> {
+    let select = format!(
+        "SELECT {COLUMNS} FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record = $3
+         AND leaf + 0 BETWEEN $4 AND $5 AND at <= $6 ORDER BY leaf + 0 DESC LIMIT 1"
+    );
+    let select = at_path(select, path).bind(leaf.unwrap_or(0)).bind(leaf.unwrap_or(CURRENT)).bind(as_on);
+    select.fetch_optional(db).await?.map(version).transpose()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Order {
+    #[default]
+    Newest,
+    State,
+    Name,
+}
+
+/// Which of a namespace's registries, or of a registry's records, to list.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub as_on: Timestamp,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub name: String,
+    pub states: Vec<State>,
+    pub order: Order,
+    pub skip: i64,
+    pub count: i64,
+}
+
+impl Default for Listing {
+    fn default() -> Self {
+        let (from, end) = (Timestamp(i64::MIN), Timestamp(CURRENT - 1));
+        Self {
+            as_on: end,
+            from,
+            to: end,
+            name: String::new(),
+            states: vec![State::Live],
+            order: Order::Newest,
+            skip: 0,
+            count: CURRENT,
+        }
+    }
+}
+
+impl Listing {
+    fn query<'q, T: for<'r> sqlx::FromRow<'r, sqlx::any::AnyRow>>(
+        &self,
+        columns: &str,
+        parent: &'q Path,
+        tail: &str,
+    ) -> Query<'q, T> {
+        let children =
+            if parent.registry.is_empty() { "registry <> $2 AND length(record) = 0" } else { "registry = $2" };
+        let record = if parent.registry.is_empty() { "=" } else { "<>" };
+        let states: Vec<_> = self.states.iter().map(|state| format!("'{}'", state.name())).collect();
+        let select = format!(
+            "SELECT {columns} FROM dedi_versions WHERE namespace = $1 AND {children} AND record {record} $3
+             AND at <= $4 AND replaced_at > $4 AND at BETWEEN $5 AND $6 AND folded_name LIKE $7 ESCAPE '!'
+             AND state IN ({}) {tail}",
+            states.join(",")
+        );
+        at_path(select, parent).bind(self.as_on).bind(self.from).bind(self.to).bind(containing(&self.name))
+    }
+}
+
+impl Store {
+    /// The version at `leaf`, or else the newest that was made by `as_on`.
+    pub async fn dedi_version(
+        &self,
+        path: &Path,
+        leaf: Option<i64>,
+        as_on: Option<Timestamp>,
+    ) -> Result<Option<Version>> {
+        find(&mut *self.readers.acquire().await?, path, leaf, as_on.unwrap_or(Timestamp(CURRENT))).await
+    }
+
+    /// Each version's leaf and time, oldest first.
+    pub async fn dedi_history(&self, path: &Path) -> Result<Vec<(i64, Timestamp)>> {
+        let select = "SELECT leaf, at FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record = $3 ORDER BY leaf + 0";
+        Ok(at_path(select.into(), path).fetch_all(&self.readers).await?)
+    }
+
+    pub async fn dedi_children(&self, parent: &Path, listing: &Listing) -> Result<Vec<Version>> {
+        let order = match listing.order {
+            Order::Newest => "leaf DESC",
+            Order::State => "state, registry, record",
+            Order::Name => "registry, record",
+        };
+        let query = listing.query(COLUMNS, parent, &format!("ORDER BY {order} LIMIT $8 OFFSET $9"));
+        query.bind(listing.count).bind(listing.skip).fetch_all(&self.readers).await?.into_iter().map(version).collect()
+    }
+
+    pub async fn dedi_count(&self, parent: &Path, listing: &Listing) -> Result<i64> {
+        Ok(listing.query::<(i64,)>("COUNT(*)", parent, "").fetch_one(&self.readers).await?.0)
+    }
+
+    /// Everything in a namespace as it was when the log had `size` leaves.
+    pub async fn dedi_namespace(&self, namespace: &str, size: i64) -> Result<Vec<Version>> {
+        let select = format!(
+            "SELECT {COLUMNS} FROM dedi_versions WHERE namespace = $1 AND leaf + 0 < $2 AND replaced_by >= $2
+             ORDER BY registry, record"
+        );
+        let rows = sqlx::query_as(AssertSqlSafe(select))
+            .bind(namespace.as_bytes())
+            .bind(size)
+            .fetch_all(&self.readers)
+            .await?;
+        rows.into_iter().map(version).collect()
+    }
+
+    /// The leaf and time of the hub's own last version before the leaf `end`, and the time of its first from there on.
+    pub async fn own_versions_around(&self, end: i64) -> Result<(Option<(i64, Timestamp)>, Option<Timestamp>)> {
+        let before =
+            "SELECT leaf, at FROM dedi_versions WHERE length(namespace) = 0 AND leaf < $1 ORDER BY leaf DESC LIMIT 1";
+        let after = "SELECT at FROM dedi_versions WHERE length(namespace) = 0 AND leaf >= $1 ORDER BY leaf LIMIT 1";
+        let before = sqlx::query_as(before).bind(end).fetch_optional(&self.readers).await?;
+        Ok((before, sqlx::query_scalar(after).bind(end).fetch_optional(&self.readers).await?))
+    }
+
+    /// The `observers` registries of every mirrored namespace.
+    pub async fn mirrored_observer_registries(&self) -> Result<Vec<Version>> {
+        let select = format!(
+            "SELECT {COLUMNS} FROM dedi_versions WHERE length(record) = 0 AND length(namespace) > 0 AND replaced_by = {CURRENT}
+             AND state = 'live' AND (folded_name = 'observers' OR folded_name LIKE 'observers-%') ORDER BY namespace LIMIT 50"
+        );
+        sqlx::query_as(AssertSqlSafe(select)).fetch_all(&self.readers).await?.into_iter().map(version).collect()
+    }
+}
+
+impl Transaction {
+    pub(super) async fn dedi_current(&mut self, path: &Path) -> Result<Option<Version>> {
+        find(&mut self.db, path, None, Timestamp(CURRENT)).await
+    }
+
+    /// Logs those of a few changes that differ from what is current, and gives how many did.
+    pub(super) async fn publish(&mut self, changes: Vec<Change>, now: Timestamp) -> Result<usize> {
+        let mut current = HashMap::new();
+        for change in &changes {
+            current
+                .extend(self.dedi_current(&change.path).await?.map(|version| (version.change.path.clone(), version)));
+        }
+        let steps = crate::dedi::steps(changes, current, now);
+        let count = steps.len();
+        self.put_versions(steps, now).await.map(|()| count)
+    }
+
+    pub(super) async fn put_versions(&mut self, steps: Vec<crate::dedi::Step>, now: Timestamp) -> Result<()> {
+        let (mut rows, mut replaced) = (Vec::new(), Vec::new());
+        for step in &steps {
+            let leaf = self.append_bytes(step.leaf.clone())?;
+            replaced.extend(step.replaces.map(|old| (old, leaf, now)));
+            let Change { path, state, created_by, content } = &step.change;
+            let names = [&path.namespace, &path.registry, &path.record].map(String::as_bytes);
+            rows.push((
+                leaf,
+                names[0],
+                names[1],
+                names[2],
+                folded(path.name()),
+                state.name(),
+                now,
+                CURRENT,
+                CURRENT,
+                &**created_by,
+                content.text().as_bytes(),
+            ));
+        }
+        let replace = "WITH replaced (was, leaf_now, at) AS (VALUES {rows})
+                       UPDATE dedi_versions SET replaced_by = replaced.leaf_now, replaced_at = replaced.at FROM replaced WHERE leaf = replaced.was";
+        self.dialect.many(replace, replaced).execute(&mut self.db).await?;
+        self.dialect.many("INSERT INTO dedi_versions VALUES {rows}", rows).execute(&mut self.db).await
+    }
+}

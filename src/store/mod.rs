@@ -1,0 +1,155 @@
+//! All SQL, written once for SQLite and PostgreSQL, and the one writer.
+//!
+//! Every change locks the head row first and commits with its leaves, so any number of processes can share a store.
+//! Whatever is kept in memory is checked against the head before it is used.
+
+mod bodies;
+mod catalog;
+mod connect;
+mod copy;
+mod dedi;
+mod directory;
+mod leases;
+mod log;
+mod packing;
+mod readings;
+mod scans;
+mod sites;
+mod snapshot;
+mod sources;
+mod sql;
+mod tasks;
+mod transaction;
+mod writer;
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc, RwLock,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+pub use bodies::StoredBody;
+pub use catalog::{Catalog, Target};
+pub use connect::Location;
+pub use dedi::{Listing, Order};
+pub use directory::Activity;
+pub use log::Proved;
+pub use readings::{Logged, Proof};
+pub use scans::{Outcome as ScanOutcome, Scan};
+pub use sites::{Assessed, Assessment, Backlog, Site, StoredEvent};
+pub use snapshot::{Snapshot, StoredLeaf, StoredReading};
+pub use sources::{Crawl, Document, Health};
+use sqlx::AnyPool;
+pub use tasks::LastRead;
+use tokio::sync::Mutex;
+pub use writer::{Accepted, Prepared, Writer};
+
+use crate::protocol::{Code, Refusal};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the database failed: {0}")]
+    Database(sqlx::Error),
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    #[error("{0}")]
+    Unusable(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::ColumnDecode { .. } => Self::Damaged(error.to_string()),
+            _ => Self::Database(error),
+        }
+    }
+}
+
+/// The cause goes to the log; a stranger learns only what to do.
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let refusal = match &error {
+            Error::Refused(refusal) => return refusal.clone(),
+            Error::Database(_) => Self::overloaded("The hub's database is not available."),
+            Error::Unusable(_) => Self::overloaded("The hub's store takes no more changes."),
+            Error::Damaged(_) => Code::Internal.because("The hub's store is damaged. Its operator should audit it."),
+        };
+        tracing::error!("{error}");
+        refusal
+    }
+}
+
+/// How far the store has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Head {
+    /// Counts transactions.
+    pub version: i64,
+    /// The last transaction that changed the [`Catalog`].
+    pub catalog_version: i64,
+    /// The number of leaves in the log.
+    pub size: i64,
+}
+
+pub struct Store {
+    readers: AnyPool,
+    /// One connection, so that writes queue here instead of spinning on the database's lock.
+    writer: AnyPool,
+    dialect: sql::Dialect,
+    /// Where the disk that can fill up is, when it is ours.
+    file: Option<PathBuf>,
+    origin: String,
+    catalog: RwLock<Catalog>,
+    refreshing: Mutex<()>,
+    checks_started: AtomicU64,
+    last_check: Mutex<(u64, Result<Head, Refusal>)>,
+    readings: readings::Cache,
+    bodies: Arc<packing::Packer>,
+}
+
+impl Store {
+    /// The name of the log.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// The head as of some moment after this call began, with the catalog brought up to it.
+    pub async fn sync(&self) -> Result<Head> {
+        let arrived_during = self.checks_started.load(Ordering::SeqCst);
+        let mut last = self.last_check.lock().await;
+        // All who waited through one check share the next.
+        if last.0 <= arrived_during {
+            let number = self.checks_started.fetch_add(1, Ordering::SeqCst) + 1;
+            *last = (number, self.read_head().await.map_err(Refusal::from));
+        }
+        Ok(last.1.clone()?)
+    }
+
+    async fn read_head(&self) -> Result<Head> {
+        let query = sqlx::query_as("SELECT version, catalog_version, size FROM head");
+        let (version, catalog_version, size) = query.fetch_one(&self.readers).await?;
+        self.refresh_catalog(catalog_version).await?;
+        Ok(Head { version, catalog_version, size })
+    }
+
+    /// Refuses while the disk has less than `reserve` bytes free.
+    pub fn check_space(&self, reserve: u64) -> Result<(), Refusal> {
+        match self.file.as_ref().map(fs4::available_space) {
+            Some(Ok(free)) if free < reserve => {
+                Err(Refusal::overloaded("The hub's disk is nearly full.")
+                    .retry_after(std::time::Duration::from_secs(60)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+}

@@ -1,0 +1,105 @@
+//! A change to the store, made under the head's lock and committed together with its leaves.
+
+use std::collections::HashMap;
+
+use sqlx::Any;
+
+use super::{Error, Head, Proved, Result, Store, sql::Dialect};
+use crate::{
+    crypto::Digest,
+    protocol::{Leaf, Refusal},
+    tlog::{self, Frontier, Node},
+};
+
+pub(super) const LIVE: &str = "live";
+pub(super) const BACKUP: &str = "backup";
+pub(super) const MOVED: &str = "moved";
+
+pub(super) struct Transaction {
+    pub db: sqlx::Transaction<'static, Any>,
+    pub dialect: Dialect,
+    pub head: Head,
+    pub frontier: Frontier,
+    /// Each new leaf with the hashes that it completes.
+    appended: Vec<(i64, Vec<Digest>, Vec<u8>)>,
+    edge_before: Frontier,
+}
+
+impl Store {
+    /// Until the transaction ends nobody else writes, and the catalog is exact.
+    pub(super) async fn begin(&self) -> Result<Transaction> {
+        let mut db = self.writer.begin().await?;
+        let lock = "UPDATE head SET version = version + 1 RETURNING version, catalog_version, size, frontier, state";
+        let rows = sqlx::query_as::<_, (i64, i64, i64, Vec<u8>, String)>(lock).fetch_all(&mut *db).await?;
+        let (version, catalog_version, size, frontier, state) =
+            rows.into_iter().next().ok_or_else(|| Error::Damaged("it has no head".into()))?;
+        match &*state {
+            LIVE => {}
+            BACKUP => {
+                return Err(Error::Unusable(
+                    "this is a backup, which may be behind its log; use `restore` on it".into(),
+                ));
+            }
+            _ => {
+                return Err(Error::Unusable("this store was moved to another database and sealed; use that one".into()));
+            }
+        }
+        self.refresh_catalog(catalog_version).await?;
+        Transaction::new(db, self.dialect, Head { version, catalog_version, size }, &frontier)
+    }
+}
+
+impl Transaction {
+    pub fn new(db: sqlx::Transaction<'static, Any>, dialect: Dialect, head: Head, frontier: &[u8]) -> Result<Self> {
+        let frontier = Frontier::from_bytes(head.size as u64, frontier);
+        let frontier = frontier.ok_or_else(|| Error::Damaged("the head does not fit the log's size".into()))?;
+        Ok(Self { db, dialect, head, edge_before: frontier.clone(), frontier, appended: Vec::new() })
+    }
+
+    pub fn append(&mut self, leaf: &Leaf) -> Result<i64> {
+        self.append_bytes(leaf.to_bytes())
+    }
+
+    pub fn append_bytes(&mut self, leaf: Vec<u8>) -> Result<i64> {
+        if leaf.len() > Leaf::MAX_BYTES {
+            return Err(Refusal::too_large("The log entry for this", Leaf::MAX_BYTES).into());
+        }
+        self.appended.push((self.head.size, self.frontier.append(tlog::leaf_hash(&leaf)), leaf));
+        self.head.size += 1;
+        Ok(self.head.size - 1)
+    }
+
+    /// Makes every process load the targets and observers that carry this transaction's version.
+    pub fn change_catalog(&mut self) {
+        self.head.catalog_version = self.head.version;
+    }
+
+    /// A proof for each new leaf, with no query: the old edge and the new hashes hold every node needed.
+    pub fn proofs(&self) -> Vec<Proved> {
+        let mut nodes: HashMap<Node, Digest> = self.edge_before.nodes().collect();
+        for (index, hashes, _) in &self.appended {
+            nodes.extend((0..).zip(hashes).map(|(level, hash)| (Node { level, index: *index as u64 >> level }, *hash)));
+        }
+        let (size, root) = (self.frontier.size(), self.frontier.root());
+        let prove = |(index, _, leaf): &(i64, _, Vec<u8>)| {
+            let spans = tlog::inclusion_spans(*index as u64, size);
+            let path = spans.iter().map(|span| tlog::span_hash(span, |node| nodes[&node])).collect();
+            Proved { leaf: leaf.clone(), index: *index as u64, path, size, root }
+        };
+        self.appended.iter().map(prove).collect()
+    }
+
+    /// A crash before this returns leaves all of the transaction or none; an error may mean either.
+    pub async fn commit(mut self) -> Result<()> {
+        let bytes = |hashes: Vec<Digest>| hashes.iter().flat_map(|hash| hash.0).collect::<Vec<u8>>();
+        let rows = self.appended.into_iter().map(|(index, hashes, leaf)| (index, bytes(hashes), leaf));
+        self.dialect.many("INSERT INTO log VALUES {rows}", rows).execute(&mut self.db).await?;
+        sqlx::query("UPDATE head SET catalog_version = $1, size = $2, frontier = $3")
+            .bind(self.head.catalog_version)
+            .bind(self.head.size)
+            .bind(self.frontier.to_bytes())
+            .execute(&mut *self.db)
+            .await?;
+        Ok(self.db.commit().await?)
+    }
+}

@@ -1,0 +1,194 @@
+//! The one writer of readings. It takes whatever is waiting, with no timer, and commits it as one transaction.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Error, Proof, Proved, Result, Store, bodies::Attached, packing::Packed, sql::Json, transaction::Transaction,
+};
+use crate::{
+    canonical::to_json,
+    crypto::Digest,
+    protocol::{Leaf, Reading, Refusal, Verified, github::Token},
+};
+
+const QUEUE: usize = 2048;
+const MAX_BATCH: usize = 256;
+
+/// A verified reading with all the work done that needs no lock.
+pub struct Prepared {
+    reading: Arc<Reading>,
+    target_id: i64,
+    leaf: Vec<u8>,
+    summary: Vec<u8>,
+    proof: Vec<u8>,
+    bodies: Vec<Packed>,
+}
+
+pub enum Accepted {
+    Stored { reading: Arc<Reading>, proved: Proved, stored_bytes: usize },
+    Duplicate { leaf: i64 },
+}
+
+struct Job {
+    prepared: Prepared,
+    reply: oneshot::Sender<Result<Accepted, Refusal>>,
+}
+
+pub struct Writer(mpsc::Sender<Job>);
+
+impl Writer {
+    /// The writer's task ends when this is dropped and the queue is empty.
+    pub fn start(store: Arc<Store>) -> Self {
+        let (sender, queue) = mpsc::channel(QUEUE);
+        tokio::spawn(store.write_all(queue));
+        Self(sender)
+    }
+
+    /// Returns once the reading is durable. Giving up on the answer cancels nothing.
+    pub async fn write(&self, prepared: Prepared) -> Result<Accepted, Refusal> {
+        let busy = || Refusal::overloaded("The hub has more readings waiting than it can store.");
+        let (reply, answer) = oneshot::channel();
+        self.0.try_send(Job { prepared, reply }).map_err(|_| busy())?;
+        answer.await.map_err(|_| busy())?
+    }
+}
+
+impl Store {
+    /// Compresses, so it belongs off the async workers when bodies are large.
+    pub fn prepare(&self, verified: Verified, target_id: i64, token: Option<Token>) -> Prepared {
+        let bodies = verified.bodies().iter().map(|body| self.bodies.pack(target_id, body)).collect();
+        let (reading, envelope, sig) = verified.into_parts();
+        Prepared {
+            target_id,
+            leaf: Leaf::of_reading(&reading).to_bytes(),
+            summary: to_json(&reading),
+            proof: Proof { envelope, sig, token }.pack(),
+            reading: reading.into(),
+            bodies,
+        }
+    }
+
+    async fn write_all(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
+        let mut waiting = Vec::new();
+        while !waiting.is_empty() || queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
+            // One statement cannot change a row twice, so an observer's second reading of a target waits a turn.
+            let mut seen = HashSet::new();
+            let is_first =
+                |job: &mut Job| seen.insert((job.prepared.target_id, job.prepared.reading.observer_id.clone()));
+            let batch = waiting.extract_if(.., is_first).collect();
+            self.write_batch(batch).await;
+            while waiting.len() < MAX_BATCH
+                && let Ok(job) = queue.try_recv()
+            {
+                waiting.push(job);
+            }
+        }
+    }
+
+    async fn write_batch(&self, batch: Vec<Job>) {
+        let prepared: Vec<&Prepared> = batch.iter().map(|job| &job.prepared).collect();
+        let answers = match self.commit_readings(&prepared).await {
+            Ok(answers) => answers,
+            // The database is there and refused a statement. One bad value must not fail its neighbours.
+            Err(Error::Database(sqlx::Error::Database(_)) | Error::Refused(_)) if batch.len() > 1 => {
+                let mut answers = Vec::new();
+                for alone in prepared {
+                    answers
+                        .extend(self.commit_readings(&[alone]).await.unwrap_or_else(|error| vec![Err(error.into())]));
+                }
+                answers
+            }
+            Err(error) => {
+                let refusal = Refusal::from(error);
+                batch.iter().map(|_| Err(refusal.clone())).collect()
+            }
+        };
+        metrics::counter!("hub_commits_total").increment(1);
+        for (job, answer) in batch.into_iter().zip(answers) {
+            // Nobody may be listening any more.
+            let _ = job.reply.send(answer);
+        }
+    }
+
+    async fn commit_readings(&self, batch: &[&Prepared]) -> Result<Vec<Result<Accepted, Refusal>>> {
+        let mut tx = self.begin().await?;
+        let select = "SELECT sha256, leaf FROM readings WHERE sha256 IN {list}";
+        let known = self.dialect.many(select, batch.iter().map(|prepared| (prepared.reading.sha256,)));
+        let known: HashMap<Digest, i64> = known.fetch(&mut tx.db).await?.into_iter().collect();
+        let (mut new, mut settled) = (Vec::new(), Vec::new());
+        for &prepared in batch {
+            let answer = match known.get(&prepared.reading.sha256) {
+                Some(&leaf) => Some(Ok(Accepted::Duplicate { leaf })),
+                None => self.check_still_wanted(&prepared.reading).err().map(Err),
+            };
+            if answer.is_none() {
+                new.push((tx.append_bytes(prepared.leaf.clone())?, prepared));
+            }
+            settled.push(answer);
+        }
+        if new.is_empty() {
+            return Ok(settled.into_iter().flatten().collect());
+        }
+        let (body_bytes, proofs) = (tx.put_readings(&new).await?, tx.proofs());
+        tx.commit().await?;
+
+        let mut stored = new.into_iter().zip(proofs).zip(body_bytes).map(|(((leaf, prepared), proved), body_bytes)| {
+            self.readings.0.insert(leaf, prepared.reading.clone());
+            prepared.bodies.iter().for_each(|packed| self.bodies.stored.insert(packed.body.sha256(), ()));
+            let stored_bytes = body_bytes + prepared.leaf.len() + prepared.summary.len() + prepared.proof.len();
+            Ok(Accepted::Stored { reading: prepared.reading.clone(), proved, stored_bytes })
+        });
+        Ok(settled.into_iter().filter_map(|answer| answer.or_else(|| stored.next())).collect())
+    }
+
+    fn check_still_wanted(&self, reading: &Reading) -> Result<(), Refusal> {
+        let catalog = self.catalog();
+        catalog.check_standing(&reading.observer_id)?;
+        catalog.watched_target(&reading.url).map(drop)
+    }
+}
+
+impl Transaction {
+    /// Gives the bytes of bodies that each reading added.
+    async fn put_readings(&mut self, new: &[(i64, &Prepared)]) -> Result<Vec<usize>> {
+        let (sql, version) = (self.dialect, self.head.version);
+        let upsert = "INSERT INTO latest VALUES {rows} ON CONFLICT (target_id, observer_id) DO UPDATE
+                      SET previous = latest.leaf, leaf = excluded.leaf, at = excluded.at, recheck = 0, version = excluded.version
+                      WHERE excluded.at >= latest.at RETURNING leaf, previous";
+        let latest = new
+            .iter()
+            .map(|&(leaf, p)| (p.target_id, &*p.reading.observer_id, leaf, -1_i64, p.reading.at(), 0_i64, version));
+        let previous: HashMap<i64, i64> = sql.many(upsert, latest).fetch(&mut self.db).await?.into_iter().collect();
+
+        let readings = new.iter().map(|&(leaf, Prepared { reading, target_id, summary, proof, .. })| {
+            let previous = previous.get(&leaf).copied().unwrap_or(-1);
+            (leaf, reading.sha256, *target_id, &*reading.observer_id, reading.at(), previous, &summary[..], &proof[..])
+        });
+        sql.many("INSERT INTO readings VALUES {rows}", readings).execute(&mut self.db).await?;
+
+        let mut activity = BTreeMap::new();
+        for (_, Prepared { reading, .. }) in new {
+            let key = (&*reading.observer_id, reading.arrived_from.asn.map_or(-1, i64::from));
+            activity.entry(key).or_insert((0_i64, reading)).0 += 1;
+        }
+        let upsert = "INSERT INTO activity VALUES {rows} ON CONFLICT (observer_id, asn) DO UPDATE
+                      SET readings = activity.readings + excluded.readings, last_seen_at = excluded.last_seen_at";
+        let activity = activity
+            .into_iter()
+            .map(|((id, asn), (count, first))| (id, asn, Json(&first.arrived_from), count, first.received_at));
+        sql.many(upsert, activity).execute(&mut self.db).await?;
+
+        let attached = new.iter().map(|&(leaf, p)| Attached {
+            target_id: p.target_id,
+            leaf,
+            received_at: p.reading.received_at,
+            bodies: &p.bodies,
+        });
+        self.put_bodies(&attached.collect::<Vec<_>>()).await
+    }
+}
