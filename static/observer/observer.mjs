@@ -1,0 +1,673 @@
+#!/usr/bin/env node
+// An observer for the open observer protocol: it enrols a key, asks a hub for tasks, fetches each page as every
+// identity, and submits what it got, signed. Node 20 or later, no dependencies.
+// SPDX-License-Identifier: MIT OR Apache-2.0
+import crypto from "node:crypto";
+import dns from "node:dns/promises";
+import { once } from "node:events";
+import fs from "node:fs";
+import http from "node:http";
+import https from "node:https";
+import net from "node:net";
+import { pipeline } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { parseArgs, promisify } from "node:util";
+import zlib from "node:zlib";
+
+const USAGE = `Usage: node observer.mjs run --hub URL --name NAME   enrol, and read the pages that the hub asks for
+       node observer.mjs run --hub URL --github      the same in GitHub Actions, as the repository
+       node observer.mjs retire --hub URL --name NAME [--reason TEXT]
+       node observer.mjs verify fixtures.json
+
+  --once                      read what is due, and stop
+  --key-file FILE             the private key, made if missing (default: observer.key)
+  --operator TEXT             who runs it, in public (default: its name)
+  --network TEXT              the network that it is on, in your own words, in public
+  --allow-private-targets     fetch addresses that are not public too
+  --allow-private-range CIDR  fetch this range of them, and no others (repeatable)`;
+
+/**
+ * @typedef {{kty: string, crv: string, x: string}} Jwk
+ * @typedef {{id: string, headers: Record<string, string>}} Identity
+ * @typedef {{task_id: string, domain: string, url: string, identities: Identity[]}} Task
+ * @typedef {{headers?: Record<string, string>, body?: Buffer}} Outgoing
+ */
+
+const SOFTWARE = { name: "observer.mjs", version: "0.1.0" };
+const [SECOND, MINUTE, HOUR, MIB] = [1000, 60_000, 3_600_000, 2 ** 20];
+const [MAX_FETCHES, MAX_ATTACHED_BYTES] = [32, 2 * MIB];
+const OBSERVER_ID = /^ind:[\w.-]{1,63}$/;
+
+const now = () => new Date().toISOString();
+/** @param {number} value @param {number} least @param {number} most */
+const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
+/** Never splits a surrogate pair, which a hub would refuse. @param {string} text @param {number} length */
+const cut = (text, length) => [...text.slice(0, 2 * length)].slice(0, length).join("");
+/** Lines quote hubs and sites, whose text must act on neither a terminal nor an Actions runner. @param {string} line */
+const printable = (line) => cut(line, 900).replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]|#(?=#\[)/gu, "\uFFFD");
+const say = (/** @type {string} */ line) => console.log(printable(line));
+const warn = (/** @type {string} */ line) => console.error(printable(line));
+
+/** Works through `items`, four at a time. @template T @param {T[]} items @param {(item: T) => Promise<void>} work */
+async function fourAtOnce(items, work) {
+  const queue = items.values();
+  await Promise.all(Array.from({ length: 4 }, async () => { for (const item of queue) await work(item); }));
+}
+
+// ---- Signatures
+
+/** What is signed is one of these lines, followed by the message. */
+const CONTEXT = {
+  enrol: "crawlcheck-observer-enrol-v1\n",
+  tasks: "crawlcheck-observer-tasks-v1\n",
+  observation: "crawlcheck-observation-v1\n",
+  retire: "crawlcheck-observer-retire-v1\n",
+};
+
+/** RFC 8785, whose numbers, escapes and order of names are JavaScript's own. @param {any} value @returns {string} */
+function canonical(value) {
+  if (value === null || typeof value !== "object") return JSON.stringify(value);
+  if (Array.isArray(value)) return `[${value.map(canonical).join(",")}]`;
+  const names = Object.keys(value).filter((name) => value[name] !== undefined).sort();
+  return `{${names.map((name) => `${JSON.stringify(name)}:${canonical(value[name])}`).join(",")}}`;
+}
+
+/** @param {string | Buffer} data @param {"hex" | "base64url"} [encoding] */
+const sha256 = (data, encoding = "hex") => crypto.createHash("sha256").update(data).digest(encoding);
+const keyBytes = (/** @type {Jwk} */ key) => Buffer.from(key.x, "base64url");
+const newKey = () => crypto.generateKeyPairSync("ed25519").privateKey;
+
+/** @param {string} file */
+function loadKey(file) {
+  const jwk = fs.readFileSync(file, "utf8");
+  try {
+    const key = crypto.createPrivateKey({ key: JSON.parse(jwk), format: "jwk" });
+    if (key.asymmetricKeyType === "ed25519") return key;
+  } catch {
+    // The parser's own message could quote the secret.
+  }
+  throw new Error(`${file} is not a private Ed25519 key in JWK form`);
+}
+
+/** @param {string} file */
+function loadOrCreateKey(file) {
+  const fresh = canonical(newKey().export({ format: "jwk" }));
+  if (!fs.existsSync(file)) fs.writeFileSync(file, fresh, { mode: 0o600, flag: "wx", flush: true });
+  return loadKey(file);
+}
+
+// ---- The address guard. An observer uploads what it fetched, so a hub must not be able to aim it at its own LAN.
+
+/** From IANA's registries of special-purpose addresses, with Azure's host endpoint, which looks public. */
+const NOT_PUBLIC = `0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16/32 169.254.0.0/16 172.16.0.0/12
+  192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3
+  ::/3 2001::/23 2001:db8::/32 2002::/16 3fff::/20 4000::/2 8000::/1`.split(/\s+/);
+
+/** An address as 32 or 128 binary digits. @param {string} address */
+function bitsOf(address) {
+  if (net.isIPv4(address)) return address.split(".").map((byte) => (+byte).toString(2).padStart(8, "0")).join("");
+  const inHex = new URL(`http://[${address.split("%")[0]}]`).hostname.slice(1, -1);
+  const groups = (/** @type {string} */ half) => half.match(/\w+/g) ?? [];
+  const [head, tail = ""] = inHex.split("::")
+    .map((half) => groups(half).map((group) => parseInt(group, 16).toString(2).padStart(16, "0")).join(""));
+  return head + tail.padStart(128 - head.length, "0");
+}
+
+/** A bare address is a range too. @param {string} range @returns {(bits: string) => boolean} */
+function rangeTest(range) {
+  const [, address = "", length] = range.match(/^([^/]+)(?:\/(\d+))?$/) ?? [];
+  const first = net.isIP(address) ? bitsOf(address) : "";
+  if (!first || +length > first.length) throw new Error(`${range} is not a range like 192.168.1.0/24`);
+  return (bits) => bits.length === first.length && bits.startsWith(first.slice(0, +(length ?? first.length)));
+}
+
+/** Whether an address is public, or in a range that the operator allowed. @param {string} address */
+export function permits(address, /** @type {string[]} */ allowed = []) {
+  if (!net.isIP(address)) return false;
+  /** @param {string} bits @param {string} range */
+  const unwrap = (bits, range) => (rangeTest(range)(bits) ? bits.slice(96) : bits);
+  const bits = unwrap(bitsOf(address), "::ffff:0:0/96");
+  // An IPv6-only network reaches IPv4 hosts through NAT64.
+  const reached = unwrap(bits, "64:ff9b::/96");
+  return allowed.some((range) => rangeTest(range)(bits)) || !NOT_PUBLIC.some((range) => rangeTest(range)(reached));
+}
+
+// ---- Fetching a page, the way that every observer does
+
+const [FETCH_TIME, MAX_REDIRECTS, MAX_READ_BYTES] = [12 * SECOND, 5, 16 * MIB];
+const FORBIDDEN_HEADERS = ["authorization", "cookie", "host", "proxy-authorization"];
+const KEPT_HEADERS = `age cache-control cf-cache-status cf-mitigated content-length content-type crawler-price etag
+  last-modified location server sg-captcha via x-amzn-waf-action x-cache x-datadome x-dd-b x-iinfo x-robots-tag
+  x-sucuri-block x-sucuri-id x-vercel-mitigated`.split(/\s+/);
+const DECODERS = new Map(Object.entries({
+  gzip: zlib.createGunzip, deflate: zlib.createInflate, br: zlib.createBrotliDecompress,
+}));
+/** Hubs derive no field from a row with this error. */
+const GUARD_REFUSAL = "blocked: non-public address";
+const LOCAL_FAILURE = "local: this machine has no route or no free socket";
+const LOCAL_CODES = ["ENETUNREACH", "ENETDOWN", "EADDRNOTAVAIL", "EAFNOSUPPORT", "EMFILE", "ENFILE"];
+/** What a fetch heard of the outside, least first. */
+const HEARD = { noResolver: 0, silence: 1, answer: 2 };
+
+/** Its message is published, so it names the step and never an address. */
+class Failure extends Error {
+  /** @param {string} message */
+  constructor(message, heard = HEARD.answer) {
+    super(message);
+    this.heard = heard;
+  }
+
+  /** @param {any} error @param {boolean} timedOut @returns {Failure} */
+  static of(error, timedOut) {
+    if (error instanceof Failure) return error;
+    if (timedOut) return new Failure(`timeout: no full answer within ${FETCH_TIME / SECOND} s`, HEARD.silence);
+    // Or the lack of IPv6 here would be reported in place of the site's own failure.
+    const attempts = /** @type {NodeJS.ErrnoException[]} */ (error.errors ?? [error]);
+    const cause = attempts.find(({ code = "" }) => !LOCAL_CODES.includes(code));
+    if (!cause) return new Failure(LOCAL_FAILURE);
+    const { code = "", syscall } = cause;
+    if (code === "EAI_AGAIN") return new Failure("resolve: no name server answered", HEARD.noResolver);
+    if (syscall === "getaddrinfo") return new Failure("resolve: the name was not found", HEARD.silence);
+    if (code === "ECONNREFUSED") return new Failure("connect: connection refused");
+    if (syscall === "connect") return new Failure(`connect: ${code}`, HEARD.silence);
+    if (/CERT|SSL|TLS|EPROTO|UNABLE_TO|INVALID_CA/.test(code)) return new Failure(`tls: ${code}`);
+    return new Failure("read: the answer broke off or could not be decoded");
+  }
+}
+
+/** One request on a connection of its own. Unlike `fetch`, this adds no headers and can be pinned to an address.
+ * @param {URL} url @param {https.RequestOptions & Partial<net.TcpNetConnectOpts>} options @param {Buffer} [body]
+ * @returns {Promise<http.IncomingMessage>} */
+function send(url, options, body) {
+  // Node's own 250 ms for each address would give up on distant servers.
+  const connection = { agent: false, autoSelectFamily: true, autoSelectFamilyAttemptTimeout: 3 * SECOND };
+  const request = (url.protocol === "https:" ? https : http).request(url, { ...connection, ...options });
+  return new Promise((resolve, reject) => {
+    request.on("response", resolve).on("error", reject).on("close", () => reject(new Error("no answer"))).end(body);
+  });
+}
+
+/** @param {string} text @param {URL} [base] */
+function plainUrl(text, base) {
+  const url = URL.canParse(text, base?.href) ? new URL(text, base) : null;
+  if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password) return null;
+  return Object.assign(url, { hash: "" });
+}
+
+/** Node reads header bytes as Latin-1. @param {http.IncomingMessage} response @param {string} name */
+const headerValues = (response, name) =>
+  (response.headersDistinct[name] ?? []).map((value) => Buffer.from(value, "latin1").toString());
+
+/** One hop, which can only connect to the addresses that were checked.
+ * @param {URL} url @param {Identity} identity @param {string[]} allowed @param {AbortSignal} signal */
+async function guardedGet(url, identity, allowed, signal) {
+  const timeUp = once(signal, "abort").then(() => Promise.reject(signal.reason));
+  const addresses = await Promise.race([dns.lookup(url.hostname.replace(/^\[|\]$/g, ""), { all: true }), timeUp]);
+  if (!addresses.every(({ address }) => permits(address, allowed))) throw new Failure(GUARD_REFUSAL);
+  return send(url, {
+    headers: { "accept-encoding": [...DECODERS.keys()].join(", "), ...identity.headers },
+    lookup: (_name, _options, found) => found(null, addresses),
+    // Browsers put up with long and sloppy headers, and no connection is reused.
+    maxHeaderSize: MIB / 4, insecureHTTPParser: true, signal,
+  });
+}
+
+/** @param {http.IncomingMessage} response @returns {AsyncGenerator<Buffer>} */
+async function* decoded(response) {
+  const decoder = DECODERS.get(response.headers["content-encoding"] ?? "")?.();
+  if (!decoder) return yield* response;
+  let isEmpty = true;
+  try {
+    yield* pipeline(response.once("data", () => (isEmpty = false)), decoder, () => {});
+  } catch (error) {
+    // An empty body is empty, whatever encoding it claims.
+    if (!(isEmpty && response.complete)) throw error;
+  }
+}
+
+/** Hashes the decoded body, and keeps it if it is small enough to attach. @param {http.IncomingMessage} response */
+async function readBody(response) {
+  const [hash, chunks] = [crypto.createHash("sha256"), /** @type {Buffer[]} */ ([])];
+  let bytes = 0;
+  for await (const chunk of decoded(response)) {
+    bytes += chunk.length;
+    if (bytes > MAX_READ_BYTES) return { bytes: MAX_READ_BYTES, sha256: null, truncated: true };
+    hash.update(chunk);
+    if (bytes <= MAX_ATTACHED_BYTES) chunks.push(chunk);
+  }
+  return { bytes, sha256: hash.digest("hex"), body: bytes <= MAX_ATTACHED_BYTES ? Buffer.concat(chunks) : undefined };
+}
+
+/** Gives one row of `fetches`. @param {Identity} identity @param {URL} url @param {string[]} allowed */
+async function fetchAs(identity, url, allowed) {
+  const [started_at, started, signal] = [now(), performance.now(), AbortSignal.timeout(FETCH_TIME)];
+  const row = (/** @type {{sha256?: string | null, [member: string]: unknown}} */ outcome) => ({
+    identity: identity.id, request: { headers: identity.headers }, started_at,
+    ms: Math.round(performance.now() - started),
+    status: null, url_final: null, headers: {}, bytes: 0, sha256: null, error: null, ...outcome,
+  });
+  let heard = HEARD.noResolver;
+  try {
+    for (let hop = 0; hop <= MAX_REDIRECTS; hop++) {
+      const response = await guardedGet(url, identity, allowed, signal);
+      heard = HEARD.answer;
+      const [status, [location]] = [response.statusCode ?? 0, headerValues(response, "location")];
+      if (location === undefined || ![301, 302, 303, 307, 308].includes(status)) {
+        const headers = Object.fromEntries(KEPT_HEADERS.filter((name) => name in response.headers)
+          .map((name) => [name, cut(headerValues(response, name).join(", "), 300)]));
+        const { body, ...content } = await readBody(response);
+        // A body that only the connection's end delimits looks whole when the time limit cuts it.
+        signal.throwIfAborted();
+        return { row: row({ status, url_final: cut(url.href, 2000), headers, ...content }), body, heard };
+      }
+      response.destroy();
+      const next = plainUrl(location, url);
+      if (!next) throw new Failure("redirect: the Location is not a plain http or https URL");
+      url = next;
+    }
+    throw new Failure(`redirect: more than ${MAX_REDIRECTS} redirects`);
+  } catch (error) {
+    const failure = Failure.of(error, signal.aborted);
+    return { row: row({ error: failure.message }), heard: Math.max(heard, failure.heard) };
+  }
+}
+
+/** This page gives no reading now, and others still may. */
+class Unreadable extends Error {}
+
+/** @param {Identity[]} identities */
+function checkProfile(identities) {
+  const isToken = (/** @type {unknown} */ text) => typeof text === "string" && /^[\w.-]{1,64}$/.test(text);
+  const isUsable = Array.isArray(identities) && identities.length > 0 && identities.length <= MAX_FETCHES
+    && identities.every((identity) => isToken(identity?.id) && identity.headers instanceof Object)
+    && new Set(identities.map(({ id }) => id)).size === identities.length;
+  if (!isUsable) throw new Unreadable(`its profile is not 1 to ${MAX_FETCHES} distinct identities with headers`);
+  for (const [name, value] of identities.flatMap(({ headers }) => Object.entries(headers))) {
+    const isPlain = isToken(name) && typeof value === "string" && /^[ -~]*$/.test(value);
+    if (!isPlain) throw new Unreadable(`its profile's header ${name} is not a token with a value in printable ASCII`);
+    if (FORBIDDEN_HEADERS.includes(name.toLowerCase())) throw new Unreadable(`its profile may not set ${name}`);
+  }
+}
+
+/** Fetches a page as every identity. @param {URL} url @param {Identity[]} identities @param {string[]} allowed */
+async function visit(url, identities, allowed) {
+  // Shuffled, or a site's rate limit would always hit the same identities.
+  const order = identities.map((_, index) => ({ index, rank: Math.random() })).sort((a, b) => a.rank - b.rank);
+  const results = /** @type {Awaited<ReturnType<typeof fetchAs>>[]} */ ([]);
+  await fourAtOnce(order, async ({ index }) => { results[index] = await fetchAs(identities[index], url, allowed); });
+  const fetches = results.map(({ row }) => row);
+  if (fetches.some(({ error }) => error === LOCAL_FAILURE)) throw new Unreadable(LOCAL_FAILURE);
+  if (fetches.every(({ error }) => error === GUARD_REFUSAL)) {
+    throw new Unreadable("it is, or redirects to, an address that is not public; --allow-private-targets permits that");
+  }
+  const bodies = Object.fromEntries(results.flatMap(({ row, body }) =>
+    body ? [[row.sha256, body.toString("base64")]] : []));
+  return { fetches, bodies, heard: Math.max(...results.map(({ heard }) => heard)) };
+}
+
+/** Tells "that site is down" from "this machine is offline". Silence is the site's fault if another has answered since
+ * it began, and the machine's if three sites are silent together. Failing both, it takes a second visit. */
+export class Connectivity {
+  #lastAnswer = -Infinity;
+  /** @type {Map<string, number>} */ #silentSince = new Map();
+  /** @type {Set<string>} */ #knownDown = new Set();
+
+  /** Whether a visit is a reading of the site. @param {string} site @param {number} started @param {number} heard */
+  believes(site, started, heard) {
+    if (heard === HEARD.answer) {
+      this.#lastAnswer = performance.now();
+      for (const record of [this.#silentSince, this.#knownDown]) record.delete(site);
+      return true;
+    }
+    const isRepeat = this.#silentSince.has(site) || this.#knownDown.has(site);
+    const since = this.#silentSince.get(site) ?? started;
+    this.#silentSince.set(site, since);
+    const silent = [...this.#silentSince]
+      .filter(([other, start]) => start > this.#lastAnswer && !this.#knownDown.has(other));
+    if (since > this.#lastAnswer && !(heard === HEARD.silence && isRepeat && silent.length < 3)) return false;
+    this.#silentSince.delete(site);
+    this.#knownDown.add(site);
+    return true;
+  }
+}
+
+// ---- Talking to a hub, which may be away, busy or dishonest
+
+/** `passing` means that the same request may succeed later. */
+class CallError extends Error {
+  /** @param {string} message @param {{passing?: boolean, code?: string, retryAfter?: number}} [facts] */
+  constructor(message, { passing = false, code = "", retryAfter = NaN } = {}) {
+    super(message);
+    this.passing = passing;
+    this.code = code;
+    this.retryAfter = retryAfter;
+  }
+}
+
+/** @param {string} who @param {URL} url @param {Outgoing} outgoing @returns {Promise<any>} the JSON of a 200 */
+async function call(who, url, { headers, body }) {
+  const chunks = [];
+  let response, answer, bytes = 0;
+  try {
+    headers = { "user-agent": `${SOFTWARE.name}/${SOFTWARE.version}`, "content-type": "application/json", ...headers };
+    const signal = AbortSignal.timeout(body ? 5 * MINUTE : MINUTE);
+    response = await send(url, { method: body ? "POST" : "GET", headers, signal }, body);
+    for await (const chunk of response) {
+      if ((bytes += chunk.length) > MAX_READ_BYTES) throw new Error("its answer is too long");
+      chunks.push(chunk);
+    }
+  } catch (/** @type {any} */ error) {
+    throw new CallError(`cannot reach ${who}: ${error.message || error.code}`, { passing: true });
+  }
+  try {
+    answer = JSON.parse(Buffer.concat(chunks).toString());
+  } catch {
+    // A proxy's error page, say. The status tells what to do.
+  }
+  const { statusCode: status = 0, headers: { date = "", location, "retry-after": asked = "" } } = response;
+  if (status === 200 && answer) return answer;
+  const theirTime = Date.parse(date) || Date.now();
+  const minutesAhead = Math.round((Date.now() - theirTime) / MINUTE);
+  const skew = `${Math.abs(minutesAhead)} minutes ${minutesAhead > 0 ? "ahead of" : "behind"} the hub's`;
+  const reason = answer?.code === "clock_skew" && minutesAhead ? `this machine's clock is ${skew}; set it right`
+    : location ? `it has moved to ${location}; name its new address`
+    : typeof answer?.error === "string" ? answer.error : "it gave no reason; is its address right?";
+  throw new CallError(`${who} answered ${status}: ${reason}`, {
+    passing: status >= 500 || status === 408 || status === 429,
+    code: answer?.code,
+    retryAfter: /^\d+$/.test(asked) ? +asked * SECOND : Date.parse(asked) - theirTime,
+  });
+}
+
+/** Gives GitHub's word that this key belongs to this repository. A token is renewed halfway through its life.
+ * @param {Jwk} key */
+function githubTokens(key) {
+  const url = new URL(process.env.ACTIONS_ID_TOKEN_REQUEST_URL ?? "");
+  url.searchParams.set("audience", `crawlcheck-observer:${sha256(keyBytes(key), "base64url")}`);
+  const headers = { authorization: `Bearer ${process.env.ACTIONS_ID_TOKEN_REQUEST_TOKEN}` };
+  let current = { token: "", renewAt: 0 };
+  return async () => {
+    if (Date.now() < current.renewAt) return current.token;
+    const [askedAt, { value: token }] = [Date.now(), await call("GitHub's token service", url, { headers })];
+    const { iat, exp } = JSON.parse(Buffer.from(token.split(".")[1], "base64url").toString());
+    current = { token, renewAt: askedAt + ((exp - iat) * SECOND) / 2 };
+    return current.token;
+  };
+}
+
+/** The protocol's four requests. */
+class Session {
+  /** @param {{hub: string, id: string, privateKey: crypto.KeyObject, once: boolean}} settings */
+  constructor({ hub, id, privateKey, once }) {
+    const { kty, crv, x } = /** @type {Jwk} */ (privateKey.export({ format: "jwk" }));
+    this.hub = hub;
+    this.id = id;
+    this.once = once;
+    this.key = { kty, crv, x };
+    this.sign = (/** @type {string} */ text) => crypto.sign(null, Buffer.from(text), privateKey).toString("base64url");
+    this.token = id.startsWith("gha:") ? githubTokens(this.key) : null;
+  }
+
+  /** Makes the request afresh until the hub answers it, or `patience` runs out.
+   * @param {string} route @param {() => Promise<Outgoing>} make */
+  async #ask(route, make, patience = Infinity) {
+    for (let backoff = SECOND / 2, started = performance.now(); ; backoff = Math.min(2 * backoff, 2 * MINUTE)) {
+      try {
+        return await call("the hub", new URL(`${this.hub}/api/observe/${route}`), await make());
+      } catch (error) {
+        if (!(error instanceof CallError)) throw error;
+        const wasAsked = !Number.isNaN(error.retryAfter);
+        const wait = wasAsked ? clamp(error.retryAfter, SECOND, 24 * HOUR) : backoff * (0.75 + Math.random() / 2);
+        // Being asked to wait is not the hub being away, so even a single run allows more time for it.
+        const limit = !this.once ? patience : wasAsked ? 2 * MINUTE : 10 * SECOND;
+        const mayPass = error.passing || (error.code === "clock_skew" && limit === Infinity);
+        if (!mayPass || performance.now() - started + wait > limit) throw error;
+        warn(`${error.message}; trying again in ${Math.ceil(wait / SECOND)} s`);
+        await sleep(wait);
+      }
+    }
+  }
+
+  /** @param {string} route @param {string} context @param {object} members */
+  #askSigned(route, context, members) {
+    return this.#ask(route, async () => {
+      const request = { v: 1, observer_id: this.id, requested_at: now(), ...members };
+      return { body: Buffer.from(JSON.stringify({ request, sig: this.sign(context + canonical(request)) })) };
+    });
+  }
+
+  /** @param {string} operator @param {string} network */
+  enrol(operator, network) {
+    const members = { kind: "crawlcheck-observer-enrolment", operator, network, software: SOFTWARE, key: this.key };
+    return this.#askSigned("enroll", CONTEXT.enrol, members);
+  }
+
+  /** @param {string} reason */
+  retire(reason) {
+    return this.#askSigned("retire", CONTEXT.retire, { kind: "crawlcheck-observer-retirement", reason });
+  }
+
+  /** @returns {Promise<{tasks: Task[], pause: number}>} */
+  async tasks() {
+    const { tasks, poll_after_s } = await this.#ask("tasks?limit=100", async () => {
+      const time = now();
+      const proof = /** @type {Record<string, string>} */ (this.token
+        ? { "x-cc-observer-key": JSON.stringify(this.key), authorization: `Bearer ${await this.token()}` }
+        : { "x-cc-observer-time": time, "x-cc-observer-sig": this.sign(`${CONTEXT.tasks}${this.id}\n${time}`) });
+      return { headers: { "x-cc-observer-id": this.id, ...proof } };
+    });
+    if (!Array.isArray(tasks)) throw new Error(`${this.hub} gave no list of tasks; is it a hub?`);
+    return { tasks: tasks.slice(0, 100), pause: clamp((Number(poll_after_s) || 60) * SECOND, SECOND, HOUR) };
+  }
+
+  /** @param {object} members @param {Record<string, string>} bodies */
+  submit(members, bodies) {
+    const { id: observer_id, key } = this;
+    const envelope = { v: 1, kind: "crawlcheck-observation", observer_id, software: SOFTWARE, key, ...members };
+    const sig = this.sign(CONTEXT.observation + canonical(envelope));
+    const make = async () => {
+      const wire = JSON.stringify({ envelope, sig, bodies, oidc: await this.token?.() });
+      return { headers: { "content-encoding": "gzip" }, body: await promisify(zlib.gzip)(wire) };
+    };
+    // Any later, and the hub would refuse the reading as too old.
+    return this.#ask("signed", make, 25 * MINUTE);
+  }
+}
+
+// ---- Observing
+
+/** After any other refusal, no reading would be taken. */
+const ABOUT_ONE_READING = ["", "unknown_task", "too_large", "malformed", "clock_skew"];
+/** Whatever a hub asks, a page is left alone this long after a visit. */
+const REST = { read: MINUTE, skipped: 10 * MINUTE };
+
+/** Reads what is due, once or for ever. @param {Session} session @param {object} vantage @param {string[]} allowed */
+async function observe(session, vantage, allowed) {
+  const [connectivity, restingUntil] = [new Connectivity(), /** @type {Map<string, number>} */ (new Map())];
+  const [run, tally] = [{ started_at: now() }, { submitted: 0, skipped: 0, undelivered: 0 }];
+
+  /** @param {Task} task */
+  async function read({ task_id, domain, url, identities }) {
+    const page = plainUrl(url);
+    if (!page) throw new Unreadable("it is not a plain http or https URL");
+    checkProfile(identities);
+    const profile = identities.map(({ id, headers }) => ({ id, headers })).sort((a, b) => (a.id < b.id ? -1 : 1));
+    for (let look = 1; look <= 2; look++) {
+      const [clock, started] = [{ observed_at: now() }, performance.now()];
+      const { fetches, bodies, heard } = await visit(page, profile, allowed);
+      if (!connectivity.believes(page.host, started, heard)) continue;
+      const [task, profile_sha256] = [{ task_id, domain, url }, sha256(canonical(profile))];
+      return session.submit({ run, vantage, clock, profile_sha256, task, fetches }, bodies);
+    }
+    throw new Unreadable("this machine seems to be offline");
+  }
+
+  /** @param {[string, Task][]} pages */
+  async function readSite(pages) {
+    for (const [page, task] of pages) {
+      try {
+        await read(task);
+        tally.submitted++;
+        restingUntil.set(page, performance.now() + REST.read);
+        say(`read ${page}`);
+      } catch (error) {
+        const isUndelivered = error instanceof CallError && (error.passing || ABOUT_ONE_READING.includes(error.code));
+        if (!(isUndelivered || error instanceof Unreadable)) throw error;
+        tally[isUndelivered ? "undelivered" : "skipped"]++;
+        restingUntil.set(page, performance.now() + REST.skipped);
+        warn(`skipped ${cut(page, 200)}: ${error.message}`);
+      }
+    }
+  }
+
+  for (;;) {
+    const { tasks, pause } = await session.tasks();
+    for (const [page, until] of restingUntil) if (!session.once && until < performance.now()) restingUntil.delete(page);
+    // A site gets one visit at a time.
+    const bySite = /** @type {Map<string | undefined, [string, Task][]>} */ (new Map());
+    for (const task of tasks.filter((task) => typeof task?.url === "string")) {
+      const url = plainUrl(task.url);
+      const page = url?.href ?? task.url;
+      if (restingUntil.has(page)) continue;
+      restingUntil.set(page, Infinity);
+      bySite.set(url?.host, [...(bySite.get(url?.host) ?? []), [page, task]]);
+    }
+    if (bySite.size > 0) await fourAtOnce([...bySite.values()], readSite);
+    else if (session.once) return tally;
+    else await sleep(pause);
+  }
+}
+
+// ---- Verifying, as a hub does and in its order: shape, key, signature, clock, bodies
+
+/** Anyone can sign for a point of order 1, 2, 4 or 8, and OpenSSL lets them. @param {Buffer} point */
+function hasSmallOrder(point) {
+  const y = BigInt(`0x0${Buffer.from(point).reverse().toString("hex")}`) % 2n ** 255n;
+  return (y * (y * y - 1n) * (121666n * (2n * y * y - 1n) - 121665n * y ** 4n)) % (2n ** 255n - 19n) === 0n;
+}
+
+/** @param {Jwk} key @param {string} text @param {string} sig */
+function verifies(key, text, sig) {
+  const signature = Buffer.from(sig, "base64url");
+  return /^[\w-]{86}={0,2}$/.test(sig) && !hasSmallOrder(keyBytes(key)) && !hasSmallOrder(signature.subarray(0, 32))
+    && crypto.verify(null, Buffer.from(text), crypto.createPublicKey({ key, format: "jwk" }), signature);
+}
+
+const isKey = (/** @type {any} */ key) =>
+  key?.kty === "OKP" && key.crv === "Ed25519" && /^[\w-]{43}=?$/.test(key.x) && !("d" in key);
+const isTime = (/** @type {any} */ time) =>
+  /^\d{4}-.+(Z|[+-]\d\d:\d\d)$/i.test(time) && !Number.isNaN(Date.parse(time));
+/** @param {string} time @param {string} receivedAt */
+const isTimely = (time, receivedAt) => Math.abs(Date.parse(time) - Date.parse(receivedAt)) <= 30 * MINUTE;
+
+/** The code that a hub refuses this with, or null. @param {any} fixture */
+function observationFault({ envelope, sig, bodies, directory, received_at = now() }) {
+  const { v, kind, observer_id, key, clock, task, fetches } = envelope ?? {};
+  const attached = Object.entries(bodies ?? {})
+    .map(([name, base64]) => ({ name, body: Buffer.from(`${base64}`, "base64") }));
+  if (fetches?.length > MAX_FETCHES) return "too_large";
+  if (attached.some(({ body }) => body.length > MAX_ATTACHED_BYTES)) return "too_large";
+  const isWellFormed = v === 1 && kind === "crawlcheck-observation" && isKey(key) && isTime(clock?.observed_at)
+    && [observer_id, task?.url, sig].every((text) => typeof text === "string")
+    && Array.isArray(fetches) && fetches.length > 0
+    && fetches.every((row) => typeof row?.identity === "string" && row.identity)
+    && fetches.every((row) => Number.isInteger(row.status) || row.error)
+    && new Set(fetches.map((row) => row.identity)).size === fetches.length;
+  if (!isWellFormed) return "malformed";
+  const listed = directory?.[observer_id]?.key;
+  if (!listed) return "unknown_observer";
+  if (!keyBytes(listed).equals(keyBytes(key))) return "key_mismatch";
+  if (!verifies(listed, CONTEXT.observation + canonical(envelope), sig)) return "bad_signature";
+  if (!isTimely(clock.observed_at, received_at)) return "clock_skew";
+  const named = new Set(fetches.map((row) => row.sha256));
+  return attached.every(({ name, body }) => named.has(name) && sha256(body) === name) ? null : "body_hash_mismatch";
+}
+
+/** @param {any} fixture */
+function enrolmentFault({ request, sig, directory, received_at = now() }) {
+  const { v, kind, observer_id, operator, network, key, requested_at } = request ?? {};
+  const isWellFormed = v === 1 && kind === "crawlcheck-observer-enrolment" && isTime(requested_at)
+    && [observer_id, operator, sig].every((text) => typeof text === "string") && OBSERVER_ID.test(observer_id)
+    && (typeof network === "string" || network?.constructor === Object) && isKey(key) && !hasSmallOrder(keyBytes(key));
+  if (!isWellFormed) return "malformed";
+  if (!verifies(key, CONTEXT.enrol + canonical(request), sig)) return "bad_signature";
+  const holder = Object.keys(directory ?? {}).find((id) => id.toLowerCase() === observer_id.toLowerCase());
+  if (holder && (holder !== observer_id || !keyBytes(directory[holder].key).equals(keyBytes(key)))) return "id_taken";
+  return isTimely(requested_at, received_at) ? null : "clock_skew";
+}
+
+/** Gives the exit code. @param {string} file */
+function verify(file) {
+  const { fixtures } = JSON.parse(fs.readFileSync(file, "utf8"));
+  if (!Array.isArray(fixtures) || fixtures.length === 0) throw new Error(`${file} holds no fixtures`);
+  const outcomes = fixtures.map((fixture) => {
+    const code = "request" in fixture && !("envelope" in fixture) ? enrolmentFault(fixture) : observationFault(fixture);
+    const isExpected = fixture.expect?.ok === (code === null) && (fixture.expect.code ?? null) === code;
+    const remark = isExpected ? "" : `, but expected ${JSON.stringify(fixture.expect)}`;
+    say(`${isExpected ? "ok  " : "FAIL"} ${fixture.name}: ${code ?? "accepted"}${remark}`);
+    return isExpected;
+  });
+  return outcomes.includes(false) ? 1 : 0;
+}
+
+// ---- The command line
+
+/** Gives the exit code. */
+async function main() {
+  const [string, boolean] = /** @type {const} */ ([{ type: "string" }, { type: "boolean" }]);
+  const { values: flags, positionals: [command, ...operands] } = parseArgs({ allowPositionals: true, options: {
+    hub: string, name: string, operator: string, network: string, reason: string, "key-file": string, once: boolean,
+    github: boolean, help: boolean, "allow-private-targets": boolean,
+    "allow-private-range": { ...string, multiple: true },
+  } });
+  if (command === "verify" && operands.length === 1) return verify(operands[0]);
+  if (flags.help || !["run", "retire"].includes(command) || operands.length > 0) {
+    console[flags.help ? "log" : "error"](USAGE);
+    return flags.help ? 0 : 2;
+  }
+
+  const { name, operator = name ?? "", network = "not declared", reason = "not given", once = false } = flags;
+  const { GITHUB_REPOSITORY: repository, ACTIONS_ID_TOKEN_REQUEST_URL, ACTIONS_ID_TOKEN_REQUEST_TOKEN } = process.env;
+  const hasTokens = Boolean(repository && ACTIONS_ID_TOKEN_REQUEST_URL && ACTIONS_ID_TOKEN_REQUEST_TOKEN);
+  const github = command === "run" && (flags.github ?? (name === undefined && hasTokens));
+  const id = github ? `gha:${repository}` : `ind:${name?.replace(/^ind:/, "") ?? ""}`;
+  const [hub, keyFile] = [plainUrl(flags.hub ?? "")?.href.replace(/\/+$/, ""), flags["key-file"] ?? "observer.key"];
+  const allowed = flags["allow-private-targets"] ? ["0.0.0.0/0", "::/0"] : (flags["allow-private-range"] ?? []);
+  allowed.forEach(rangeTest);
+  if (!hub) throw new Error("--hub takes the hub's address, like https://hub.example");
+  if (github && name !== undefined) throw new Error("--github takes its name from the repository; leave out --name");
+  if (github && !hasTokens) throw new Error("--github needs an Actions job with the permission `id-token: write`");
+  if (!github && !OBSERVER_ID.test(id)) throw new Error("--name takes 1 to 63 letters, digits, '.', '_' or '-'");
+
+  if (command === "retire") {
+    await new Session({ hub, id, privateKey: loadKey(keyFile), once: true }).retire(reason);
+    say("Retired. Its readings stay listed.");
+    return 0;
+  }
+
+  const session = new Session({ hub, id, privateKey: github ? newKey() : loadOrCreateKey(keyFile), once });
+  const declared = github ? "the claims of this job's OIDC token" : `the operator "${operator}"`;
+  say(`${hub} will publish, for good: the name ${id}, ${declared}, the network "${network}",`);
+  say("the public key, the number and name of the network that you connect from, and every reading.");
+  say("This observer fetches the pages that the hub names, with requests that claim to be search and AI crawlers.");
+  say("Those sites see your address.");
+  const thumbprint = sha256(canonical(session.key), "base64url");
+  say(`Its key is ${github ? "for this run only" : `in ${keyFile}`}, and has the id ${thumbprint}`);
+  if (!github) await session.enrol(operator, network).then(() => say(`enrolled as ${id}`));
+  const { submitted, skipped, undelivered } = await observe(session, { network }, allowed);
+  say(`Readings submitted: ${submitted}. Pages skipped: ${skipped}.`);
+  if (undelivered > 0) throw new Error(`readings that the hub did not take: ${undelivered}`);
+  return 0;
+}
+
+const [, script = ""] = process.argv;
+if (fs.existsSync(script) && fs.realpathSync(script) === fs.realpathSync(fileURLToPath(import.meta.url))) {
+  // A hub reserves nothing and takes a reading whole or not at all, so any moment is a clean one to stop.
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(0));
+  process.exitCode = await main().catch((error) => {
+    warn(`error: ${error.message}`);
+    // Other sites may still be being read.
+    process.exit(1);
+  });
+}
