@@ -122,8 +122,9 @@ export async function startIssuer({ repository = "octo/observer", lifetimeSecond
   const site = await startSite((request, response) => {
     const { pathname, searchParams } = new URL(request.url, site.url);
     const reply = (body) => response.setHeader("content-type", "application/json").end(JSON.stringify(body));
-    if (pathname === "/.well-known/openid-configuration") return reply({ issuer: site.url, jwks_uri: `${site.url}/keys` });
-    if (pathname === "/keys") return reply({ keys: [{ ...publicKey.export({ format: "jwk" }), kid, alg: "RS256", use: "sig" }] });
+    const discovery = { issuer: site.url, jwks_uri: `${site.url}/keys` };
+    if (pathname === "/.well-known/openid-configuration") return reply(discovery);
+    if (pathname === "/keys") return reply({ keys: [{ ...publicKey.export({ format: "jwk" }), kid }] });
     if (request.headers.authorization !== `Bearer ${requestToken}`) return response.writeHead(401).end();
     return reply({ value: issue(searchParams.get("audience")) });
   });

@@ -1,0 +1,367 @@
+import assert from "node:assert/strict";
+import crypto from "node:crypto";
+import fs from "node:fs";
+import path from "node:path";
+import { buffer } from "node:stream/consumers";
+import { describe, test } from "node:test";
+import zlib from "node:zlib";
+
+import { Connectivity, permits } from "../../static/observer/observer.mjs";
+import {
+  HUB_PROGRAM, NODE_OBSERVER, ROOT, eventually, freePort, run, scratchDir, start, startHub, startIssuer, startSite,
+} from "./support.mjs";
+
+const FIXTURES = path.join(ROOT, "fixtures/fixtures.json");
+const ALLOW = "--allow-private-targets";
+const BROWSER = { id: "browser", headers: { "user-agent": "Test/1.0", accept: "text/html" } };
+
+/** The environment is given whole, so that a real Actions job's variables never reach the observer. */
+const observer = (args, { cwd = scratchDir(), env = {} } = {}) =>
+  run(process.execPath, [NODE_OBSERVER, ...args], { cwd, env });
+const runOnce = (hub, flags = [], options) =>
+  observer(["run", "--hub", hub.url, "--name", "ada", "--once", ...flags], options);
+const keepRunning = ({ url }) =>
+  start(process.execPath, [NODE_OBSERVER, "run", "--hub", url, "--name", "ada", ALLOW], { cwd: scratchDir(), env: {} });
+
+const servePage = (_, response) => response.setHeader("content-type", "text/html").end("<p>three visible words</p>");
+const redirectTo = (location) => (_, response) => response.writeHead(302, { location }).end();
+const taskFor = (url, identities = [BROWSER]) => ({ task_id: "1", domain: "test", url, identities });
+const directoryOf = async (hub) => (await hub.get("/.well-known/crawlcheck-observers.json")).observers;
+const readingsOf = async (hub, page) => (await hub.corroboration(page)).observers.observations;
+
+async function hubWatching(t, page, flags = [], options) {
+  const hub = await startHub(["--no-scan", "--watch", page, ...flags], options);
+  t.after(hub.stop);
+  return hub;
+}
+
+/** Hands out the same tasks for ever, and takes everything unless `refuse(route)` gives `{status, headers, body}`. */
+async function startMockHub(tasks, refuse = () => null) {
+  const submissions = [];
+  const site = await startSite(async (request, response) => {
+    const [route, wire] = [request.url.match(/\/api\/observe\/(\w+)/)[1], await buffer(request)];
+    const refusal = refuse(route);
+    if (route === "signed" && !refusal) submissions.push(JSON.parse(zlib.gunzipSync(wire)));
+    const { status = 200, headers, body = { ok: true, poll_after_s: 0.001, tasks } } = refusal ?? {};
+    response.writeHead(status, headers).end(JSON.stringify(body));
+  });
+  const count = (route) => site.requests.filter((url) => url.includes(route)).length;
+  return { url: site.url, submissions, count };
+}
+
+describe("verify", () => {
+  const { fixtures } = JSON.parse(fs.readFileSync(FIXTURES, "utf8"));
+  const verify = (fixtures) => {
+    const file = path.join(scratchDir(), "fixtures.json");
+    fs.writeFileSync(file, JSON.stringify({ fixtures }));
+    return observer(["verify", file]);
+  };
+  const variants = (original, changes) => Object.entries(changes).map(([name, change]) => {
+    const fixture = { ...structuredClone(original), name };
+    change(fixture);
+    return fixture;
+  });
+
+  test("gives the hub's verdict on every fixture, and on damaged ones", async (t) => {
+    const valid = (type) => fixtures.find((fixture) => fixture.type === type && fixture.expect.ok);
+    const neutralPoint = Buffer.alloc(32).fill(1, 0, 1);
+    const weakKey = { kty: "OKP", crv: "Ed25519", x: neutralPoint.toString("base64url") };
+    const sigForAnything = Buffer.concat([neutralPoint, Buffer.alloc(32)]).toString("base64url");
+    const orderEight = Buffer.from("26e8958fc2b227b045c3f489f2ef98f0d5dfac05d3c63339b13802886d53fc05", "hex");
+    const listingWeakKey = (id) => ({ [id]: { key: weakKey } });
+    const nextYear = "2028-01-01T12:00:00Z";
+    const cases = [
+      ...fixtures,
+      ...variants(valid("observation"), {
+        "no bodies, as PHP writes it": (f) => (f.bodies = []),
+        "a padded signature": (f) => (f.sig += "=="),
+        "a signature with a stray character": (f) => (f.sig += "!"),
+        "no signature": (f) => delete f.sig,
+        "no fetches": (f) => (f.envelope.fetches = []),
+        "too many fetches": (f) => (f.envelope.fetches = Array(33).fill(f.envelope.fetches[0])),
+        "a row with no outcome": (f) => (f.envelope.fetches[0].status = null),
+        "a private key": (f) => (f.envelope.key.d = f.envelope.key.x),
+        "a body that no fetch names": (f) => (f.bodies[crypto.createHash("sha256").digest("hex")] = ""),
+        "a weak key": (f) => {
+          f.envelope.key = weakKey;
+          Object.assign(f, { sig: sigForAnything, directory: listingWeakKey(f.envelope.observer_id) });
+        },
+      }),
+      ...variants(valid("enrolment"), {
+        "an old enrolment": (f) => Object.assign(f, { received_at: nextYear, directory: {} }),
+        "an old enrolment for a taken id": (f) =>
+          Object.assign(f, { received_at: nextYear, directory: listingWeakKey(f.request.observer_id) }),
+        "an id taken in another case": (f) =>
+          (f.directory = { [f.request.observer_id.toUpperCase()]: { key: f.request.key } }),
+        "a name with a space": (f) => (f.request.observer_id = "ind:a b"),
+        "a key of order 1": (f) => (f.request.key = weakKey),
+        "a key of order 8": (f) => (f.request.key.x = orderEight.toString("base64url")),
+      }),
+    ];
+    const hub = await startHub(["--no-scan"]);
+    t.after(hub.stop);
+    const hubSays = [];
+    for (const fixture of cases) {
+      const answer = await fetch(`${hub.url}/api/observe/check`, { method: "POST", body: JSON.stringify(fixture) });
+      const { ok, code } = await answer.json();
+      hubSays.push({ ...fixture, expect: { ok, code } });
+    }
+    const { code, stdout } = await verify(hubSays);
+    const lines = hubSays.map(({ name, expect }) => `ok   ${name}: ${expect.code ?? "accepted"}`);
+    assert.deepEqual(stdout.trim().split("\n"), lines);
+    assert.equal(code, 0);
+  });
+
+  test("fails when a verdict is not the expected one", async () => {
+    const { code, stdout } = await verify([{ ...fixtures[0], expect: { ok: false, code: "clock_skew" } }, fixtures[1]]);
+    assert.match(stdout, /^FAIL .*accepted, but expected .*clock_skew.*\nok /);
+    assert.equal(code, 1);
+  });
+
+  test("passes the published fixtures, also through a symlink", async () => {
+    const link = path.join(scratchDir(), "observer");
+    fs.symlinkSync(NODE_OBSERVER, link);
+    const { code, stdout } = await run(process.execPath, [link, "verify", FIXTURES]);
+    assert.equal(stdout.match(/^ok /gm).length, fixtures.length);
+    assert.equal(code, 0);
+  });
+});
+
+describe("the address guard", () => {
+  const each = (addresses) => addresses.split(/\s+/);
+
+  test("lets only public addresses through", () => {
+    const notPublic = each(`0.0.0.0 10.1.2.3 100.64.0.0 100.127.255.255 127.0.0.1 168.63.129.16 169.254.169.254
+      172.16.0.1 172.31.255.255 192.168.1.1 198.19.0.1 203.0.113.9 224.0.0.1 255.255.255.255 :: ::1 ::10.0.0.1
+      ::ffff:127.0.0.1 ::ffff:a00:1 64:ff9b::10.0.0.1 64:ff9b:1::808:808 2001::1 2001:db8::1 2002:7f00:1:: fc00::1
+      FE80::1%eth0 ff02::1 localhost 127.1`);
+    const isPublic = each(`1.1.1.1 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255 ::ffff:8.8.8.8
+      64:ff9b::8.8.8.8 2606:4700::1111 2001:4860:4860:0:0:0:0:8888`);
+    assert.deepEqual([...notPublic, ...isPublic].filter((address) => permits(address)), isPublic);
+  });
+
+  test("lets through the allowed ranges and no others", () => {
+    const addresses = each("10.1.0.1 ::ffff:10.1.0.1 10.2.0.1 127.0.0.1 127.0.0.2 fd00::1 fe80::1");
+    const passing = (ranges) => addresses.filter((address) => permits(address, ranges));
+    assert.deepEqual(passing(["10.1.0.0/16", "127.0.0.1"]), ["10.1.0.1", "::ffff:10.1.0.1", "127.0.0.1"]);
+    assert.deepEqual(passing(["::/0"]), ["fd00::1", "fe80::1"]);
+    for (const range of ["10.0.0.0/33", "10.0.0.0/", "lan"]) assert.throws(() => passing([range]), /not a range/);
+  });
+
+  for (const host of ["127.0.0.1", "localhost"]) {
+    test(`refuses a task for ${host} unless allowed`, async (t) => {
+      const site = await startSite(servePage);
+      const [page, cwd] = [`http://${host}:${site.port}/`, scratchDir()];
+      const hub = await hubWatching(t, page);
+      assert.match((await runOnce(hub, [], { cwd })).stderr, /not public/);
+      assert.deepEqual([site.requests, await readingsOf(hub, page)], [[], []]);
+
+      await runOnce(hub, [ALLOW], { cwd });
+      const { by_field } = await hub.corroboration(page);
+      assert.deepEqual(by_field.find(({ field }) => field === "words").values, { "ind:ada": 3 });
+    });
+  }
+
+  test("refuses a redirect out of the allowed range", async (t) => {
+    const inner = await startSite(servePage, "127.0.0.2");
+    const outer = await startSite(redirectTo(inner.url));
+    const [hub, cwd] = [await hubWatching(t, outer.url), scratchDir()];
+    const allow = (range) => ["--allow-private-range", range];
+    assert.match((await runOnce(hub, allow("127.0.0.1/32"), { cwd })).stderr, /not public/);
+    assert.notEqual(outer.requests.length, 0);
+    assert.deepEqual([inner.requests, await readingsOf(hub, outer.url)], [[], []]);
+
+    await runOnce(hub, [...allow("127.0.0.1/32"), ...allow("127.0.0.2/32")], { cwd });
+    assert.equal(inner.requests.length, 15);
+    assert.equal((await readingsOf(hub, outer.url)).length, 1);
+  });
+});
+
+describe("fetching", () => {
+  test("sends the profile's headers, what HTTP needs and no cookie", async () => {
+    const sent = [];
+    const site = await startSite((request, response) => {
+      sent.push(request.headers);
+      (request.url === "/" ? redirectTo("/next") : servePage)(request, response.setHeader("set-cookie", "a=b"));
+    });
+    await runOnce(await startMockHub([taskFor(site.url)]), [ALLOW]);
+    const needed = { host: `127.0.0.1:${site.port}`, connection: "close", "accept-encoding": "gzip, deflate, br" };
+    assert.deepEqual(sent, Array(2).fill({ ...BROWSER.headers, ...needed }));
+  });
+
+  test("keeps to the limits, and names the step that failed", async () => {
+    const site = await startSite((request, response) => ({
+      "/huge": () => response.setHeader("content-encoding", "gzip").end(zlib.gzipSync(Buffer.alloc(17 << 20))),
+      "/large": () => response.end(Buffer.alloc((2 << 20) + 1)),
+      "/loop": () => redirectTo("/loop")(request, response),
+      "/ftp": () => redirectTo("ftp://127.0.0.1/")(request, response),
+      "/tls": () => redirectTo(site.url.replace("http", "https"))(request, response),
+      "/cut": () => response.setHeader("content-length", 100).write("half", () => response.destroy()),
+      "/upgrade": () => request.socket.end("HTTP/1.1 101 Go\r\nconnection: upgrade\r\nupgrade: x\r\n\r\n"),
+      "/empty": () => response.writeHead(403, { "content-encoding": "gzip" }).end(),
+      "/stall": () => request.socket.write("HTTP/1.0 200 OK\r\n\r\nhalf"),
+      "/headers": () => response.writeHead(200, { server: "s".repeat(400), via: ["a", "b"], "x-other": "c" }).end(),
+    })[request.url]());
+    const paths = ["/huge", "/large", "/empty", "/headers", "/loop", "/ftp", "/tls", "/cut", "/upgrade", "/stall"];
+    const hub = await startMockHub(paths.map((route) => taskFor(site.url + route)));
+    assert.equal((await runOnce(hub, [ALLOW])).stderr, "");
+    const [huge, large, empty, { headers }, ...failed] =
+      hub.submissions.map(({ envelope, bodies }) => ({ ...envelope.fetches[0], bodies }));
+    assert.deepEqual([huge.truncated, huge.sha256, huge.bodies], [true, null, {}]);
+    assert.deepEqual([large.bytes, large.sha256.length, large.bodies], [(2 << 20) + 1, 64, {}]);
+    assert.deepEqual([empty.status, empty.bytes], [403, 0]);
+    assert.deepEqual(headers, { server: "s".repeat(300), via: "a, b" });
+    const steps = failed.map(({ error }) => error.split(":")[0]);
+    assert.deepEqual(steps, ["redirect", "redirect", "tls", "read", "read", "timeout"]);
+    assert.equal(site.requests.filter((route) => route === "/loop").length, 6);
+  });
+
+  test("tells a silent site from being offline", () => {
+    const [NO_RESOLVER, SILENCE, ANSWER] = [0, 1, 2];
+    const beliefs = (...visits) => {
+      const connectivity = new Connectivity();
+      return visits.map(([site, heard]) => connectivity.believes(site, performance.now(), heard));
+    };
+    assert.deepEqual(beliefs(["a", SILENCE], ["a", SILENCE]), [false, true]);
+    assert.deepEqual(beliefs(["a", NO_RESOLVER], ["a", NO_RESOLVER]), [false, false]);
+    assert.deepEqual(beliefs(["a", NO_RESOLVER], ["b", ANSWER], ["a", NO_RESOLVER]), [false, true, true]);
+    assert.deepEqual(beliefs(["a", SILENCE], ["b", SILENCE], ["c", SILENCE], ["a", SILENCE]), Array(4).fill(false));
+  });
+});
+
+describe("a hub that misbehaves", () => {
+  test("cannot make it send a forbidden header, or fetch anything but a plain URL", async () => {
+    const site = await startSite(servePage);
+    const headers = [
+      { Cookie: "a=b" }, { authorization: "x" }, { HOST: "x" }, { "proxy-authorization": "x" }, { a: "b\r\ncookie: c" },
+    ];
+    const tasks = [
+      ...headers.map((headers, n) => taskFor(`${site.url}/${n}`, [BROWSER, { id: "other", headers }])),
+      taskFor(`${site.url}/many`, Array.from({ length: 33 }, (_, n) => ({ ...BROWSER, id: `n${n}` }))),
+      taskFor(site.url.replace("//", "//user:secret@")),
+      taskFor(`file://${FIXTURES}`),
+    ];
+    const hub = await startMockHub([null, ...tasks]);
+    const { stderr } = await runOnce(hub, [ALLOW]);
+    assert.equal(stderr.match(/^skipped /gm).length, tasks.length);
+    assert.deepEqual([site.requests, hub.submissions], [[], []]);
+  });
+
+  test("cannot make it hammer a page", async () => {
+    const site = await startSite(servePage);
+    const hub = await startMockHub(["", "/", "/#a", "/x/.."].map((spelling) => taskFor(site.url + spelling)));
+    const running = keepRunning(hub);
+    await eventually("it has polled again and again", () => hub.count("tasks") >= 4);
+    assert.equal(await running.stop(), 0);
+    assert.deepEqual(site.requests, ["/"]);
+  });
+
+  test("cannot act on the terminal", async () => {
+    const error = "\x1b[2Jgone\n::error::\u202e##[error]";
+    const { code, output } = await runOnce(await startMockHub([], () => ({ status: 403, body: { error } })));
+    assert.ok(output.includes("\uFFFD[2Jgone\uFFFD::error::\uFFFD\uFFFD#[error]"), output);
+    assert.equal(code, 1);
+  });
+
+  test("is waited for as Retry-After asks, and gets the same reading", async () => {
+    const site = await startSite(servePage);
+    const refusals = [{ status: 429, headers: { "retry-after": "3" } }];
+    const hub = await startMockHub([taskFor(site.url)], (route) => route === "signed" ? refusals.pop() : null);
+    const { code, stderr } = await runOnce(hub, [ALLOW]);
+    assert.match(stderr, /429.*trying again in 3 s/);
+    assert.deepEqual([code, hub.count("signed"), hub.submissions.length, site.requests.length], [0, 2, 1, 1]);
+  });
+
+  test("fails a single run by asking for too long a wait", async () => {
+    const site = await startSite(servePage);
+    const busy = { status: 503, headers: { "retry-after": "3600" } };
+    const hub = await startMockHub([taskFor(site.url)], (route) => route === "signed" ? busy : null);
+    const { code, stderr } = await runOnce(hub, [ALLOW]);
+    assert.match(stderr, /did not take: 1/);
+    assert.deepEqual([code, hub.count("signed")], [1, 1]);
+  });
+});
+
+describe("an observer's life", () => {
+  test("it says what becomes public, enrols, and retires", async (t) => {
+    const site = await startSite(servePage);
+    const [hub, cwd] = [await hubWatching(t, site.url), scratchDir()];
+    const { code, stdout } = await runOnce(hub, [ALLOW, "--operator", "Åda", "--network", "Home fibre"], { cwd });
+    const [{ kid, operator, network }] = await directoryOf(hub);
+    assert.deepEqual([code, operator, network], [0, "Åda", "Home fibre"]);
+    assert.match(stdout, new RegExp(`publish, for good.*claim to be.*${kid}.*enrolled`, "s"));
+    assert.equal(fs.statSync(path.join(cwd, "observer.key")).mode & 0o777, 0o600);
+
+    const retire = ["retire", "--hub", hub.url, "--name", "ada", "--reason", "moving house"];
+    assert.match((await observer(retire)).stderr, /no such file.*observer\.key/);
+    assert.equal((await observer(retire, { cwd })).code, 0);
+    assert.equal((await directoryOf(hub))[0].status, "retired");
+    assert.equal((await readingsOf(hub, site.url)).length, 1);
+    assert.match((await runOnce(hub, [], { cwd })).stderr, /error: .*retired/);
+  });
+
+  test("its key file works in the built-in observer, and the other way round", async (t) => {
+    const hub = await startHub(["--no-scan"]);
+    t.after(hub.stop);
+    const node = (flags, cwd) => observer(["run", ...flags], { cwd });
+    const builtIn = (flags, cwd) => run(HUB_PROGRAM, ["observe", ...flags], { cwd });
+    for (const [name, programs] of Object.entries({ ada: [node, builtIn], lin: [builtIn, node] })) {
+      const [flags, cwd] = [["--hub", hub.url, "--name", name, "--once", "--key-file", "shared.key"], scratchDir()];
+      for (const program of programs) assert.equal((await program(flags, cwd)).code, 0);
+      assert.match((await node(flags, scratchDir())).stderr, /answered 409/);
+    }
+  });
+
+  test("it waits for a hub that is away", async (t) => {
+    const [site, port] = [await startSite(servePage), await freePort()];
+    const running = keepRunning({ url: `http://127.0.0.1:${port}` });
+    await eventually("it misses the hub", () => running.output().includes("cannot reach the hub"));
+    const hub = await hubWatching(t, site.url, [], { port });
+    await eventually("its reading arrives", async () => (await readingsOf(hub, site.url)).length === 1);
+    assert.equal(await running.stop(), 0);
+  });
+
+  test("it says that its clock is wrong", async () => {
+    const date = new Date(Date.now() + 90 * 60_000).toUTCString();
+    const hub = await startMockHub([], () => ({ status: 422, headers: { date }, body: { code: "clock_skew" } }));
+    const { code, stderr } = await runOnce(hub);
+    assert.match(stderr, /this machine's clock is \d+ minutes behind the hub's/);
+    assert.equal(code, 1);
+  });
+});
+
+describe("in GitHub Actions", () => {
+  async function runJob(t, flags, issuerOptions) {
+    const [site, issuer, cwd] = [await startSite(servePage), await startIssuer(issuerOptions), scratchDir()];
+    const hub = await hubWatching(t, site.url, ["--oidc-issuer", issuer.url]);
+    const outcome = await observer(["run", "--hub", hub.url, "--once", ALLOW, ...flags], { cwd, env: issuer.env });
+    return { ...outcome, issuer, files: fs.readdirSync(cwd), readings: await readingsOf(hub, site.url) };
+  }
+
+  for (const flags of [["--github"], []]) {
+    test(`it reads as the repository, with ${flags[0] ?? "no name"}`, async (t) => {
+      const { code, output, issuer, files, readings } = await runJob(t, flags);
+      assert.deepEqual(readings.map(({ observer_id, counted }) => [observer_id, counted]), [[issuer.observerId, true]]);
+      assert.deepEqual([code, files, issuer.tokens.length, output.includes(issuer.tokens[0])], [0, [], 1, false]);
+    });
+  }
+
+  test("it renews a token that is near its end", async (t) => {
+    // These tokens say that they last no time at all, though the hub takes them for an hour.
+    const exp = Math.floor(Date.now() / 1000) + 3600;
+    const { code, issuer, readings } = await runJob(t, ["--github"], { claims: { iat: exp, exp } });
+    assert.deepEqual([code, readings.length, issuer.tokens.length], [0, 1, 3]);
+  });
+
+  test("it passes on the hub's refusal of a private repository", async (t) => {
+    const { code, stderr, readings } = await runJob(t, ["--github"], { claims: { repository_visibility: "private" } });
+    assert.match(stderr, /public repository/);
+    assert.deepEqual([code, readings], [1, []]);
+  });
+
+  test("it names the permission that a job lacks", async () => {
+    const { code, stderr } = await observer(["run", "--hub", `http://127.0.0.1:${await freePort()}`, "--github"]);
+    assert.match(stderr, /id-token: write/);
+    assert.equal(code, 1);
+  });
+});
