@@ -1,0 +1,1106 @@
+<?php
+
+/**
+ * Plugin Name:       Observer for observer-hub
+ * Description:       Reads up to six public pages of other sites an hour, and sends signed readings to a hub.
+ * Version:           1.0.0
+ * Requires at least: 5.3
+ * Requires PHP:      7.4
+ * License:           MIT OR Apache-2.0
+ * Update URI:        false
+ *
+ * An independent implementation of CrawlCheck's open observer protocol, and not CrawlCheck's own plugin.
+ * It sends no cookies and nothing about visitors. Tools > Observer shows what it last did; deactivate it to stop.
+ *
+ * It reads public addresses only. To let others through, define CRAWLCHECK_OBSERVER_ALLOW_PRIVATE in wp-config.php
+ * as true or as a list of addresses. The hub can then have it upload whatever those addresses serve.
+ *
+ * There is no namespace and no `declare`, because snippets plugins may put code of their own in front.
+ */
+
+if (defined('ABSPATH') && !class_exists('ObserverHubPlugin', false)) {
+    /** Something that went wrong here or at the hub, and so says nothing about a site. */
+    final class ObserverHubProblem extends RuntimeException
+    {
+        public bool $mayPass;
+        public string $refusalCode;
+
+        public function __construct(string $message, bool $mayPass = false, string $refusalCode = '')
+        {
+            parent::__construct($message);
+            $this->mayPass = $mayPass;
+            $this->refusalCode = $refusalCode;
+        }
+    }
+
+    final class ObserverHubText
+    {
+        private const UNESCAPED = JSON_UNESCAPED_SLASHES | JSON_UNESCAPED_UNICODE | JSON_UNESCAPED_LINE_TERMINATORS;
+
+        /**
+         * RFC 8785, for what this file signs: ASCII member names and no floats. Maps that may be empty are objects.
+         *
+         * @param mixed $value
+         */
+        public static function canonical($value): string
+        {
+            if (is_array($value) && $value === array_values($value)) {
+                return '[' . implode(',', array_map([self::class, 'canonical'], $value)) . ']';
+            }
+            if (!is_array($value) && !is_object($value)) {
+                return json_encode($value, self::UNESCAPED | JSON_THROW_ON_ERROR);
+            }
+            $members = [];
+            foreach ((array) $value as $name => $member) {
+                $members[$name] = self::canonical((string) $name) . ':' . self::canonical($member);
+            }
+            ksort($members, SORT_STRING);
+            return '{' . implode(',', $members) . '}';
+        }
+
+        /** At most so many characters, with U+FFFD for what is not UTF-8. */
+        public static function cut(string $bytes, int $characters): string
+        {
+            $text = json_decode(json_encode($bytes, JSON_INVALID_UTF8_SUBSTITUTE | JSON_THROW_ON_ERROR));
+            preg_match('/^.{0,' . $characters . '}/su', $text, $start);
+            return $start[0];
+        }
+
+        public static function base64Url(string $bytes): string
+        {
+            return rtrim(strtr(base64_encode($bytes), '+/', '-_'), '=');
+        }
+
+        public static function now(): string
+        {
+            return (new DateTimeImmutable('now', new DateTimeZone('UTC')))->format('Y-m-d\TH:i:s.v\Z');
+        }
+    }
+
+    /** An http or https URL without a user or a password. */
+    final class ObserverHubUrl
+    {
+        private const PARTS = '~^(?:([a-z][a-z0-9+.-]*):)?(?://([^/?#]*))?([^?#]*)(\?[^#]*)?~i';
+        private const AUTHORITY = '~^(\[[0-9a-f:.]+\]|[a-z0-9._\x80-\xff-]{1,254})(?::(\d{0,5}))?$~iD';
+        private const USUAL_PORTS = ['http' => 80, 'https' => 443];
+
+        public string $scheme;
+        public string $host;
+        public int $port;
+        private string $path;
+        private string $query;
+
+        public static function parse(string $text, ?self $base = null): ?self
+        {
+            preg_match(self::PARTS, $text, $parts, PREG_UNMATCHED_AS_NULL);
+            [, $scheme, $authority, $path, $query] = $parts;
+            $scheme = strtolower($scheme ?? $base->scheme ?? '');
+            if ($authority === null && $base !== null && $scheme === $base->scheme) {
+                $authority = $base->authority();
+                if ($path === '') {
+                    [$path, $query] = [$base->path, $query ?? $base->query];
+                } elseif ($path[0] !== '/') {
+                    $path = preg_replace('~[^/]*$~D', '', $base->path) . $path;
+                }
+            }
+            if (!isset(self::USUAL_PORTS[$scheme]) || !preg_match(self::AUTHORITY, $authority ?? '', $server)) {
+                return null;
+            }
+            $url = new self();
+            $url->scheme = $scheme;
+            $url->host = self::asciiHost($server[1]);
+            $url->port = ($server[2] ?? '') === '' ? self::USUAL_PORTS[$scheme] : (int) $server[2];
+            $url->path = self::escaped(self::withoutDotSegments($path));
+            $url->query = self::escaped($query ?? '');
+            return $url->host !== '' && $url->port <= 65535 ? $url : null;
+        }
+
+        public function authority(): string
+        {
+            return $this->host . ($this->port === self::USUAL_PORTS[$this->scheme] ? '' : ":$this->port");
+        }
+
+        /** The same for a domain and its `www.` twin, and different for another port. */
+        public function site(): string
+        {
+            return (string) preg_replace('/^www\./', '', $this->authority());
+        }
+
+        public function text(): string
+        {
+            return "$this->scheme://{$this->authority()}$this->path$this->query";
+        }
+
+        private static function asciiHost(string $host): string
+        {
+            if (!preg_match('/[\x80-\xff]/', $host)) {
+                return strtolower($host);
+            }
+            if (!function_exists('idn_to_ascii')) {
+                throw new ObserverHubProblem("a host name that is not ASCII needs PHP's intl extension");
+            }
+            return (string) idn_to_ascii($host, IDNA_NONTRANSITIONAL_TO_ASCII | IDNA_USE_STD3_RULES);
+        }
+
+        private static function withoutDotSegments(string $path): string
+        {
+            $kept = [];
+            foreach (array_slice(explode('/', (string) preg_replace('~/\.\.?$~D', '$0/', $path)), 1) as $segment) {
+                if ($segment === '..') {
+                    array_pop($kept);
+                } elseif ($segment !== '.') {
+                    $kept[] = $segment;
+                }
+            }
+            return '/' . implode('/', $kept);
+        }
+
+        private static function escaped(string $text): string
+        {
+            return (string) preg_replace_callback('/[^!-~]|["<>]/', fn (array $byte) => rawurlencode($byte[0]), $text);
+        }
+    }
+
+    /** An observer uploads what it fetched, so a hostile hub must not be able to aim it at this host's network. */
+    final class ObserverHubGuard
+    {
+        /** From IANA's registries of special-purpose addresses, with Azure's host endpoint, which looks public. */
+        private const NOT_PUBLIC = [
+            '0.0.0.0/8', '10.0.0.0/8', '100.64.0.0/10', '127.0.0.0/8', '168.63.129.16/32', '169.254.0.0/16',
+            '172.16.0.0/12', '192.0.0.0/24', '192.0.2.0/24', '192.88.99.0/24', '192.168.0.0/16', '198.18.0.0/15',
+            '198.51.100.0/24', '203.0.113.0/24', '224.0.0.0/3',
+            '::/3', '2001::/23', '2001:db8::/32', '2002::/16', '3fff::/20', '4000::/2', '8000::/1',
+        ];
+        /** IPv4-mapped and NAT64 addresses end in the IPv4 address that they reach. */
+        private const WRAPPED_IPV4 = ['::ffff:0:0/96', '64:ff9b::/96'];
+
+        /** @var array<string, list<string>|null> */
+        private array $resolved = [];
+
+        public static function isPublic(string $address): bool
+        {
+            $bits = self::bits($address);
+            $reached = self::isWithin($bits, self::WRAPPED_IPV4) ? substr($bits, 96) : $bits;
+            return $bits !== '' && !self::isWithin($reached, self::NOT_PUBLIC);
+        }
+
+        /**
+         * The addresses that may be connected to: none if the name does not exist, null if no name server answered.
+         *
+         * @return list<string>|null
+         */
+        public function addresses(string $host): ?array
+        {
+            if (!array_key_exists($host, $this->resolved)) {
+                $this->resolved[$host] = self::resolve($host);
+            }
+            return $this->resolved[$host];
+        }
+
+        /** @return list<string>|null */
+        private static function resolve(string $host): ?array
+        {
+            $literal = filter_var(trim($host, '[]'), FILTER_VALIDATE_IP);
+            $found = $literal ? [$literal] : (gethostbynamel($host) ?: []);
+            $routed = self::routed($found);
+            if (!$routed && !$literal) {
+                // Unlike gethostbynamel, this tells a missing name from a missing name server, with a warning.
+                $records = @dns_get_record($host, DNS_AAAA);
+                if ($records === false && !$found) {
+                    return null;
+                }
+                $found = array_merge($found, array_column($records ?: [], 'ipv6'));
+                $routed = self::routed($found);
+            }
+            if ($found && !$routed) {
+                throw new ObserverHubProblem('this host has no route to it');
+            }
+            return $routed;
+        }
+
+        /**
+         * @param list<string> $addresses
+         * @return list<string> with IPv6 addresses in brackets
+         */
+        private static function routed(array $addresses): array
+        {
+            if (array_filter($addresses, fn (string $address) => !self::permits($address))) {
+                throw new ObserverHubProblem('it is, or redirects to, an address that is not public');
+            }
+            $written = array_map(fn (string $ip) => strpos($ip, ':') === false ? $ip : "[$ip]", $addresses);
+            // Connecting a UDP socket asks the routing table, and sends nothing.
+            $hasRoute = fn (string $ip) => (bool) @stream_socket_client("udp://$ip:443");
+            return array_values(array_filter($written, $hasRoute));
+        }
+
+        private static function permits(string $address): bool
+        {
+            $name = 'CRAWLCHECK_OBSERVER_ALLOW_PRIVATE';
+            $allowed = defined($name) ? constant($name) : [];
+            if ($allowed === true || self::isPublic($address)) {
+                return true;
+            }
+            return in_array(self::bits($address), array_map([self::class, 'bits'], (array) ($allowed ?: [])), true);
+        }
+
+        private static function bits(string $address): string
+        {
+            $bytes = unpack('C*', (string) inet_pton($address)) ?: [];
+            return vsprintf(str_repeat('%08b', count($bytes)), $bytes);
+        }
+
+        /** @param list<string> $ranges */
+        private static function isWithin(string $bits, array $ranges): bool
+        {
+            foreach ($ranges as $range) {
+                [$first, $length] = explode('/', $range);
+                $prefix = self::bits($first);
+                if (strlen($prefix) === strlen($bits) && strncmp($prefix, $bits, (int) $length) === 0) {
+                    return true;
+                }
+            }
+            return false;
+        }
+    }
+
+    /** cURL itself, since WordPress's HTTP API can neither pin an address nor stream an upload. */
+    final class ObserverHubCurl
+    {
+        /** 7.59, the first that can pin several addresses. */
+        private const OLDEST_VERSION = 0x073b00;
+
+        public static function isUsable(): bool
+        {
+            return function_exists('curl_multi_exec') && function_exists('curl_exec')
+                && (curl_version()['version_number'] ?? 0) >= self::OLDEST_VERSION;
+        }
+
+        /**
+         * @param array<int, mixed> $options
+         * @return CurlHandle a resource before PHP 8
+         */
+        public static function open(string $url, float $seconds, array $options)
+        {
+            if ((new WP_Http())->block_request($url)) {
+                throw new ObserverHubProblem('WP_HTTP_BLOCK_EXTERNAL forbids the request');
+            }
+            $handle = curl_init();
+            $options += [
+                CURLOPT_URL => $url,
+                CURLOPT_PROTOCOLS => CURLPROTO_HTTP | CURLPROTO_HTTPS,
+                CURLOPT_PROXY => '',
+                CURLOPT_TIMEOUT_MS => max(1, (int) ($seconds * 1000)),
+                CURLOPT_NOSIGNAL => true,
+            ];
+            if (!$handle || !curl_setopt_array($handle, $options)) {
+                throw new ObserverHubProblem('cURL refused the options of the request');
+            }
+            return $handle;
+        }
+    }
+
+    /** One GET as one identity, with its redirects. */
+    final class ObserverHubFetch
+    {
+        public const SECONDS = 12;
+        public const NO_NAME_SERVER = 'resolve: no name server answered';
+        private const MAX_REDIRECTS = 5;
+        private const MAX_ATTACHED_BYTES = 2 << 20;
+        private const MAX_READ_BYTES = 16 << 20;
+        private const KEPT_HEADERS = [
+            'age', 'cache-control', 'cf-cache-status', 'cf-mitigated', 'content-length', 'content-type',
+            'crawler-price', 'etag', 'last-modified', 'location', 'server', 'sg-captcha', 'via', 'x-amzn-waf-action',
+            'x-cache', 'x-datadome', 'x-dd-b', 'x-iinfo', 'x-robots-tag', 'x-sucuri-block', 'x-sucuri-id',
+            'x-vercel-mitigated',
+        ];
+        /** ECONNREFUSED on Linux, BSD and Windows. */
+        private const REFUSED = [111, 61, 10061];
+        private const TLS_ERRORS = [35, 51, 59, 60, 83];
+        /** cURL lacks a feature, memory or its certificate authorities. */
+        private const LOCAL_ERRORS = [1, 2, 4, 6, 27, 45, 77];
+
+        /** @var array<string, mixed> the row of the envelope, once the fetch has ended */
+        public array $row = [];
+        /** Null if there is none to attach. */
+        public ?string $body = null;
+        /** Whether anything came back, if only a refused connection. */
+        public bool $answered = false;
+
+        /** @var array{id: string, headers: array<string, string>} */
+        private array $identity;
+        private ObserverHubUrl $url;
+        private ObserverHubGuard $guard;
+        private string $startedAt;
+        private float $started;
+        private int $redirects = 0;
+        private bool $decodes = true;
+        private int $status = 0;
+        /** @var array<string, list<string>> */
+        private array $headers = [];
+        private bool $headersEnded = false;
+        private int $bytes = 0;
+        private HashContext $hash;
+
+        /** @param array{id: string, headers: array<string, string>} $identity */
+        private function __construct(ObserverHubUrl $url, array $identity, ObserverHubGuard $guard)
+        {
+            $this->url = $url;
+            $this->identity = $identity;
+            $this->guard = $guard;
+            $this->startedAt = ObserverHubText::now();
+            $this->started = microtime(true);
+            $this->hash = hash_init('sha256');
+        }
+
+        /**
+         * @param list<array{id: string, headers: array<string, string>}> $identities
+         * @return list<self> all ended
+         */
+        public static function together(ObserverHubUrl $url, array $identities): array
+        {
+            $guard = new ObserverHubGuard();
+            $fetches = array_map(fn (array $identity) => new self($url, $identity, $guard), $identities);
+            $multi = curl_multi_init();
+            $handles = [];
+            do {
+                foreach ($fetches as $position => $fetch) {
+                    $handle = $fetch->row || isset($handles[$position]) ? null : $fetch->startHop();
+                    if ($handle) {
+                        curl_multi_add_handle($multi, $handles[$position] = $handle);
+                    }
+                }
+                if (curl_multi_select($multi, 0.05) === -1) {
+                    usleep(1000);
+                }
+                if (curl_multi_exec($multi, $running) !== CURLM_OK) {
+                    throw new ObserverHubProblem('cURL could not run the requests');
+                }
+                while ($done = curl_multi_info_read($multi)) {
+                    ['handle' => $handle, 'result' => $result] = $done;
+                    $position = (int) array_search($handle, $handles, true);
+                    $fetches[$position]->endHop($result, curl_getinfo($handle, CURLINFO_OS_ERRNO));
+                    curl_multi_remove_handle($multi, $handle);
+                    unset($handles[$position]);
+                }
+            } while (array_filter($fetches, fn (self $fetch) => !$fetch->row));
+            return $fetches;
+        }
+
+        /** @return CurlHandle|null */
+        private function startHop()
+        {
+            $addresses = $this->guard->addresses($this->url->host);
+            if (!$addresses) {
+                $this->end($addresses === null ? self::NO_NAME_SERVER : 'resolve: the name was not found');
+                return null;
+            }
+            [$this->status, $this->headers, $this->headersEnded, $this->body] = [0, [], false, ''];
+            $lines = [];
+            foreach ($this->identity['headers'] as $name => $value) {
+                $lines[] = trim($value) === '' ? "$name;" : "$name: $value";
+            }
+            // However cURL reads the URL's host, it connects to this name, which has the checked addresses alone.
+            $pin = md5(implode(',', $addresses)) . ".invalid:{$this->url->port}";
+            return ObserverHubCurl::open($this->url->text(), $this->started + self::SECONDS - microtime(true), [
+                CURLOPT_CONNECT_TO => ["::$pin"],
+                CURLOPT_RESOLVE => ["$pin:" . implode(',', $addresses)],
+                CURLOPT_FRESH_CONNECT => true,
+                CURLOPT_FORBID_REUSE => true,
+                CURLOPT_HTTPHEADER => $lines,
+                CURLOPT_HEADERFUNCTION => fn ($handle, string $line) => $this->takeHeader($line) ? strlen($line) : 0,
+                CURLOPT_WRITEFUNCTION => fn ($handle, string $chunk) => $this->takeBody($chunk) ? strlen($chunk) : 0,
+            ] + ($this->decodes ? [CURLOPT_ENCODING => ''] : []));
+        }
+
+        /** Gives whether to read on. */
+        private function takeHeader(string $line): bool
+        {
+            $this->answered = true;
+            if ($this->headersEnded) {
+                return true;
+            }
+            if (preg_match('~^HTTP/\S+ +(\d{3})~', $line, $match)) {
+                [$this->status, $this->headers] = [(int) $match[1], []];
+            } elseif (preg_match('/^([\w-]+):(.*)/s', $line, $match)) {
+                $this->headers[strtolower($match[1])][] = trim($match[2]);
+            } elseif (trim($line) === '') {
+                $this->headersEnded = $this->status >= 200;
+            }
+            return $this->location() === null;
+        }
+
+        /** Gives whether to read on. */
+        private function takeBody(string $chunk): bool
+        {
+            $this->bytes += strlen($chunk);
+            hash_update($this->hash, $chunk);
+            if ($this->bytes > self::MAX_ATTACHED_BYTES) {
+                $this->body = null;
+            } else {
+                $this->body .= $chunk;
+            }
+            return $this->bytes <= self::MAX_READ_BYTES;
+        }
+
+        private function location(): ?string
+        {
+            $redirects = $this->headersEnded && in_array($this->status, [301, 302, 303, 307, 308], true);
+            return $redirects ? ($this->headers['location'][0] ?? null) : null;
+        }
+
+        private function endHop(int $result, int $systemError): void
+        {
+            $location = $this->location();
+            $encoding = $this->headers['content-encoding'][0] ?? '';
+            if ($location !== null) {
+                $this->follow($location);
+            } elseif ($result === CURLE_OK || $this->bytes > self::MAX_READ_BYTES) {
+                $this->end(null);
+            } elseif (
+                $result === CURLE_BAD_CONTENT_ENCODING && $this->decodes && $this->bytes === 0
+                && !preg_match('/gzip|deflate|br|zstd/i', $encoding)
+            ) {
+                // Browsers ignore a Content-Encoding like "utf-8", which cURL takes for an error.
+                $this->decodes = false;
+            } else {
+                $this->fail($result, $systemError);
+            }
+        }
+
+        private function follow(string $location): void
+        {
+            $next = ObserverHubUrl::parse($location, $this->url);
+            if ($next === null) {
+                $this->end('redirect: the Location is not a plain http or https URL');
+            } elseif (++$this->redirects > self::MAX_REDIRECTS) {
+                $this->end('redirect: more than ' . self::MAX_REDIRECTS . ' redirects');
+            } else {
+                $this->url = $next;
+            }
+        }
+
+        /** Errors are published, so curl_error, which names addresses, is not used. */
+        private function fail(int $result, int $systemError): void
+        {
+            if (in_array($result, self::LOCAL_ERRORS, true)) {
+                throw new ObserverHubProblem('cURL failed on this host: ' . curl_strerror($result));
+            }
+            if ($result === CURLE_OPERATION_TIMEDOUT) {
+                $this->end('timeout: no full answer within ' . self::SECONDS . ' s');
+            } elseif ($result === CURLE_COULDNT_CONNECT && !in_array($systemError, self::REFUSED, true)) {
+                $this->end('connect: failed');
+            } else {
+                $this->answered = true;
+                $step = in_array($result, self::TLS_ERRORS, true) ? 'tls' : 'read';
+                $this->end($result === CURLE_COULDNT_CONNECT ? 'connect: refused' : "$step: " . curl_strerror($result));
+            }
+        }
+
+        private function end(?string $error): void
+        {
+            $this->row = [
+                'identity' => $this->identity['id'],
+                'request' => ['headers' => $this->identity['headers']],
+                'started_at' => $this->startedAt,
+                'ms' => (int) ((microtime(true) - $this->started) * 1000),
+                'status' => null,
+                'url_final' => null,
+                'headers' => [],
+                'bytes' => min($this->bytes, self::MAX_READ_BYTES),
+                'sha256' => null,
+                'error' => $error,
+            ];
+            if ($error !== null) {
+                $this->body = null;
+                return;
+            }
+            $kept = array_intersect_key($this->headers, array_flip(self::KEPT_HEADERS));
+            $this->row = array_merge($this->row, [
+                'status' => $this->status,
+                'url_final' => ObserverHubText::cut($this->url->text(), 2000),
+                'headers' => array_map(fn (array $values) => ObserverHubText::cut(implode(', ', $values), 300), $kept),
+            ], $this->bytes > self::MAX_READ_BYTES ? ['truncated' => true] : ['sha256' => hash_final($this->hash)]);
+        }
+    }
+
+    /** A page's reading while it is made, which may take several runs. Its bodies wait in a private directory. */
+    final class ObserverHubReading
+    {
+        private const AT_ONCE = 4;
+        private const LIFETIME_SECONDS = 600;
+        private const MAX_IDENTITIES = 32;
+        private const TOKEN = '/^[A-Za-z0-9._-]{1,64}$/D';
+        /** With these a hub could make this site act as somebody, or aim it at another site. */
+        private const FORBIDDEN_HEADERS = ['authorization', 'cookie', 'host', 'proxy-authorization'];
+
+        /** @var array<string, mixed> */
+        public array $task = [];
+        public int $started = 0;
+        public string $directory = '';
+        /** @var list<array<string, mixed>> */
+        public array $rows = [];
+        /** @var list<string> the hashes of the bodies in the directory */
+        public array $attached = [];
+        public bool $answered = false;
+
+        /** @param array<string, mixed> $task */
+        public static function begin(array $task): self
+        {
+            $reading = new self();
+            $reading->task = ['identities' => self::checked($task['identities'] ?? null)] + $task;
+            // Or a site's rate limit would always hit the same identities.
+            shuffle($reading->task['identities']);
+            $reading->started = time();
+            $reading->directory = get_temp_dir() . 'crawlcheck-observer-' . bin2hex(random_bytes(16));
+            if (!@mkdir($reading->directory, 0700)) {
+                throw new ObserverHubProblem('the temporary directory is not writable');
+            }
+            return $reading;
+        }
+
+        /** @param array<string, mixed> $saved */
+        public static function restore(array $saved): self
+        {
+            $reading = new self();
+            foreach ($saved as $name => $value) {
+                $reading->$name = $value;
+            }
+            return $reading;
+        }
+
+        public function url(): ObserverHubUrl
+        {
+            $url = ObserverHubUrl::parse($this->task['url']);
+            if ($url === null) {
+                throw new ObserverHubProblem('it is not a plain http or https URL');
+            }
+            return $url;
+        }
+
+        public function isComplete(): bool
+        {
+            return count($this->rows) === count($this->task['identities']);
+        }
+
+        public function isExpired(): bool
+        {
+            return time() - $this->started > self::LIFETIME_SECONDS;
+        }
+
+        /** Fetches as the next few identities, and gives whether each of them got an answer. */
+        public function fetchSome(): bool
+        {
+            $identities = array_slice($this->task['identities'], count($this->rows), self::AT_ONCE);
+            $fetches = ObserverHubFetch::together($this->url(), $identities);
+            foreach ($fetches as $fetch) {
+                $this->rows[] = $fetch->row;
+                $this->answered = $this->answered || $fetch->answered;
+                $sha256 = $fetch->row['sha256'];
+                if ($fetch->body !== null && !in_array($sha256, $this->attached, true)) {
+                    if (@file_put_contents("$this->directory/$sha256", $fetch->body) === false) {
+                        throw new ObserverHubProblem('a body could not be written to the temporary directory');
+                    }
+                    $this->attached[] = $sha256;
+                }
+            }
+            return !array_filter($fetches, fn (ObserverHubFetch $fetch) => !$fetch->answered);
+        }
+
+        /** @return array<string, mixed> the members of the envelope that describe this reading */
+        public function members(): array
+        {
+            [$profile, $fetches] = [[], []];
+            $rows = array_column($this->rows, null, 'identity');
+            ksort($rows, SORT_STRING);
+            foreach ($rows as $row) {
+                $sent = (object) $row['request']['headers'];
+                $profile[] = ['id' => $row['identity'], 'headers' => $sent];
+                $fetches[] = ['request' => ['headers' => $sent], 'headers' => (object) $row['headers']] + $row;
+            }
+            $named = wp_array_slice_assoc($this->task, ['task_id', 'domain', 'url']);
+            return [
+                'run' => ['started_at' => $this->rows[0]['started_at']],
+                'clock' => ['observed_at' => $this->rows[0]['started_at']],
+                'profile_sha256' => hash('sha256', ObserverHubText::canonical($profile)),
+                'task' => array_filter($named, 'is_string'),
+                'fetches' => $fetches,
+            ];
+        }
+
+        /** Writes the gzipped submission with one body in memory at a time, and gives the file's path. */
+        public function pack(string $envelope, string $sig): string
+        {
+            $path = "$this->directory/submission.gz";
+            $file = @gzopen($path, 'wb1');
+            $intact = $file && gzwrite($file, "{\"envelope\":$envelope,\"sig\":\"$sig\",\"bodies\":{");
+            foreach ($this->attached as $position => $sha256) {
+                $body = @file_get_contents("$this->directory/$sha256");
+                $intact = $intact && $body !== false
+                    && gzwrite($file, ($position ? ',' : '') . "\"$sha256\":\"" . base64_encode($body) . '"');
+            }
+            if (!($intact && gzwrite($file, '}}') && gzclose($file))) {
+                throw new ObserverHubProblem('the temporary directory is full, or has lost the bodies');
+            }
+            return $path;
+        }
+
+        public function discard(): void
+        {
+            foreach (array_diff(@scandir($this->directory) ?: [], ['.', '..']) as $name) {
+                @unlink("$this->directory/$name");
+            }
+            @rmdir($this->directory);
+        }
+
+        /**
+         * @param mixed $identities
+         * @return list<array{id: string, headers: array<string, string>}>
+         */
+        private static function checked($identities): array
+        {
+            if (!is_array($identities) || !$identities || count($identities) > self::MAX_IDENTITIES) {
+                throw new ObserverHubProblem('a task must have 1 to ' . self::MAX_IDENTITIES . ' identities');
+            }
+            $checked = [];
+            foreach ($identities as $identity) {
+                [$id, $headers] = [$identity['id'] ?? null, $identity['headers'] ?? null];
+                if (!is_string($id) || !preg_match(self::TOKEN, $id) || isset($checked[$id]) || !is_array($headers)) {
+                    throw new ObserverHubProblem('each identity must have headers, and a token of its own as its id');
+                }
+                foreach ($headers as $name => $value) {
+                    if (in_array(strtolower("$name"), self::FORBIDDEN_HEADERS, true)) {
+                        throw new ObserverHubProblem("$id sets the header $name, which observers never send");
+                    }
+                    if (!preg_match(self::TOKEN, "$name") || !is_string($value) || preg_match('/[^ -~]/', $value)) {
+                        throw new ObserverHubProblem("a header of $id is not a token with a value in printable ASCII");
+                    }
+                }
+                $checked[$id] = ['id' => $id, 'headers' => $headers];
+            }
+            return array_values($checked);
+        }
+    }
+
+    /** This site's key, and what it says to the hub. */
+    final class ObserverHubClient
+    {
+        public const URL = '%%HUB_URL%%';
+        public const KEY_OPTION = 'observer_hub_key';
+        public const CALL_SECONDS = 8;
+        public const PROBE_SECONDS = 3;
+        public const SUBMIT_SECONDS = 18;
+        private const SOFTWARE = ['name' => 'observer-hub-wordpress', 'version' => '1.0.0'];
+        private const NETWORK = 'WordPress host';
+        private const MAX_ANSWER_BYTES = 1 << 20;
+
+        public ObserverHubUrl $home;
+        private string $keyPair;
+
+        public function __construct()
+        {
+            // Unlike home_url, the option does not follow the scheme of the current request.
+            $home = ObserverHubUrl::parse(get_option('home'));
+            if ($home === null) {
+                throw new ObserverHubProblem("the site's address is not a plain http or https URL");
+            }
+            $this->home = $home;
+            if (!get_option(self::KEY_OPTION)) {
+                add_option(self::KEY_OPTION, bin2hex(random_bytes(SODIUM_CRYPTO_SIGN_SEEDBYTES)), '', false);
+            }
+            $this->keyPair = sodium_crypto_sign_seed_keypair(sodium_hex2bin(get_option(self::KEY_OPTION)));
+        }
+
+        public function keyId(): string
+        {
+            return ObserverHubText::base64Url(hash('sha256', ObserverHubText::canonical($this->publicKey()), true));
+        }
+
+        /** Nobody can claim it first, and a staging copy of the site gets another. */
+        public function observerId(): string
+        {
+            $name = substr((string) preg_replace('/[^a-z0-9.-]/', '-', $this->home->site()), 0, 50);
+            return "ind:wp-$name-" . substr(hash('sha256', $this->keyId() . $this->home->site()), 0, 8);
+        }
+
+        public function site(): string
+        {
+            return ($this->home->scheme === 'https' ? '' : 'http://') . $this->home->authority();
+        }
+
+        public function enrol(): void
+        {
+            $request = ObserverHubText::canonical([
+                'kind' => 'crawlcheck-observer-enrolment',
+                'v' => 1,
+                'observer_id' => $this->observerId(),
+                'operator' => $this->home->authority(),
+                'network' => self::NETWORK,
+                'site' => $this->site(),
+                'software' => self::SOFTWARE,
+                'key' => $this->publicKey(),
+                'requested_at' => ObserverHubText::now(),
+            ]);
+            $sig = $this->sign("crawlcheck-observer-enrol-v1\n$request");
+            self::call('/api/observe/enroll', self::CALL_SECONDS, [
+                CURLOPT_HTTPHEADER => ['content-type: application/json'],
+                CURLOPT_POSTFIELDS => "{\"request\":$request,\"sig\":\"$sig\"}",
+            ]);
+        }
+
+        /** @return array<mixed> */
+        public function tasks(int $limit): array
+        {
+            [$id, $time] = [$this->observerId(), ObserverHubText::now()];
+            $sig = $this->sign("crawlcheck-observer-tasks-v1\n$id\n$time");
+            $answer = self::call("/api/observe/tasks?limit=$limit", self::CALL_SECONDS, [
+                CURLOPT_HTTPHEADER => ["x-cc-observer-id: $id", "x-cc-observer-time: $time", "x-cc-observer-sig: $sig"],
+            ]);
+            return (array) ($answer['tasks'] ?? []);
+        }
+
+        public function submit(ObserverHubReading $reading): void
+        {
+            $envelope = ObserverHubText::canonical($reading->members() + [
+                'v' => 1,
+                'kind' => 'crawlcheck-observation',
+                'observer_id' => $this->observerId(),
+                'software' => self::SOFTWARE,
+                'vantage' => ['network' => self::NETWORK, 'site' => $this->site()],
+                'key' => $this->publicKey(),
+            ]);
+            $path = $reading->pack($envelope, $this->sign("crawlcheck-observation-v1\n$envelope"));
+            self::call('/api/observe/signed', self::SUBMIT_SECONDS, [
+                CURLOPT_HTTPHEADER => ['content-type: application/json', 'content-encoding: gzip', 'expect:'],
+                CURLOPT_UPLOAD => true,
+                CURLOPT_CUSTOMREQUEST => 'POST',
+                CURLOPT_INFILE => fopen($path, 'rb'),
+                CURLOPT_INFILESIZE => filesize($path),
+            ]);
+        }
+
+        public function isReachable(): bool
+        {
+            $handle = ObserverHubCurl::open(self::URL . '/healthz', self::PROBE_SECONDS, [CURLOPT_NOBODY => true]);
+            return curl_exec($handle) !== false;
+        }
+
+        /** @return array<string, string> */
+        private function publicKey(): array
+        {
+            $bytes = sodium_crypto_sign_publickey($this->keyPair);
+            return ['kty' => 'OKP', 'crv' => 'Ed25519', 'x' => ObserverHubText::base64Url($bytes)];
+        }
+
+        private function sign(string $message): string
+        {
+            $secretKey = sodium_crypto_sign_secretkey($this->keyPair);
+            return ObserverHubText::base64Url(sodium_crypto_sign_detached($message, $secretKey));
+        }
+
+        /**
+         * @param array<int, mixed> $options
+         * @return array<string, mixed>
+         */
+        private static function call(string $path, int $seconds, array $options): array
+        {
+            $json = '';
+            $handle = ObserverHubCurl::open(self::URL . $path, $seconds, $options + [
+                CURLOPT_USERAGENT => implode('/', self::SOFTWARE),
+                CURLOPT_WRITEFUNCTION => function ($handle, string $chunk) use (&$json): int {
+                    $json .= $chunk;
+                    return strlen($json) > self::MAX_ANSWER_BYTES ? 0 : strlen($chunk);
+                },
+            ]);
+            if (curl_exec($handle) === false) {
+                throw new ObserverHubProblem('the hub gave no full answer: ' . curl_error($handle), true);
+            }
+            $status = curl_getinfo($handle, CURLINFO_RESPONSE_CODE);
+            $answer = (array) json_decode($json, true, 32);
+            if ($status === 200 && ($answer['ok'] ?? null) === true) {
+                return $answer;
+            }
+            $said = array_filter($answer, 'is_string') + ['error' => 'it gave no reason', 'code' => ''];
+            $mayPass = $status === 429 || $status >= 500;
+            throw new ObserverHubProblem("the hub answered $status: $said[error]", $mayPass, $said['code']);
+        }
+    }
+
+    /** The hour's work, in steps. Each is saved, and is only begun if the run has time to end it. */
+    final class ObserverHubRound
+    {
+        public const OPTION = 'observer_hub_state';
+        private const PAGES = 6;
+        /** Of the 30 that shared hosts allow, with some left for packing and saving. */
+        private const RUN_SECONDS = 27;
+        private const RETRY_SECONDS = 300;
+        private const NOTES_KEPT = 12;
+        /** So many sites do not go down together. */
+        private const SILENT_SITES_FOR_OFFLINE = 3;
+
+        public int $nextRoundAt = 0;
+        public string $enrolment = '';
+        /** @var list<array<string, mixed>> */
+        public array $tasks = [];
+        public ?ObserverHubReading $reading = null;
+        /** Whether any site has answered in this round. */
+        public bool $answered = false;
+        /** @var array<string, string> the site of each URL that gave no answer in this round */
+        public array $silent = [];
+        /** @var list<array{at: int, text: string}> newest first */
+        public array $notes = [];
+
+        public static function load(): self
+        {
+            $round = new self();
+            $saved = (array) json_decode((string) get_option(self::OPTION), true);
+            foreach (array_intersect_key($saved, get_object_vars($round)) as $name => $value) {
+                $round->$name = $name === 'reading' && $value ? ObserverHubReading::restore($value) : $value;
+            }
+            return $round;
+        }
+
+        public function isUnderWay(): bool
+        {
+            return $this->tasks || $this->reading;
+        }
+
+        public function work(): void
+        {
+            $deadline = ($_SERVER['REQUEST_TIME_FLOAT'] ?? microtime(true)) + self::RUN_SECONDS;
+            // The first step is always taken, or slow jobs earlier in the same run could starve this one.
+            while ($this->isUnderWay() || time() >= $this->nextRoundAt) {
+                $carryOn = $this->step();
+                $this->save();
+                if (!$carryOn || microtime(true) + $this->secondsForNextStep() > $deadline) {
+                    return;
+                }
+            }
+        }
+
+        public function abandon(): void
+        {
+            $this->tasks = [];
+            $this->dropReading();
+            $this->save();
+        }
+
+        /** As JSON in ASCII, which a database of any character set keeps intact. */
+        private function save(): void
+        {
+            update_option(self::OPTION, json_encode($this, JSON_PARTIAL_OUTPUT_ON_ERROR), false);
+        }
+
+        private function secondsForNextStep(): int
+        {
+            return $this->reading && $this->reading->isComplete()
+                ? ObserverHubClient::SUBMIT_SECONDS
+                : ObserverHubFetch::SECONDS + ObserverHubClient::PROBE_SECONDS;
+        }
+
+        /** Gives whether to carry on in this run. */
+        private function step(): bool
+        {
+            $url = $this->reading->task['url'] ?? $this->tasks[0]['url'] ?? null;
+            // Counted from the round's last step, so that no hour holds more than one round's pages.
+            $this->nextRoundAt = time() + HOUR_IN_SECONDS;
+            try {
+                if ($this->reading) {
+                    $this->advance($this->reading, new ObserverHubClient());
+                } elseif ($this->tasks) {
+                    $this->reading = ObserverHubReading::begin(array_shift($this->tasks));
+                } else {
+                    $this->begin(new ObserverHubClient());
+                }
+                return true;
+            } catch (Throwable $error) {
+                // Whatever it is, it must not end the cron run that other plugins' jobs share.
+                $problem = $error instanceof ObserverHubProblem ? $error : new ObserverHubProblem($error->getMessage());
+            }
+            if ($problem->refusalCode === 'unknown_observer') {
+                $this->enrolment = '';
+            }
+            if ($url === null) {
+                $this->note("No pages were read: {$problem->getMessage()}");
+                $this->nextRoundAt = $problem->mayPass ? time() + self::RETRY_SECONDS : $this->nextRoundAt;
+            } elseif ($problem->mayPass) {
+                $this->note("Will send $url again: {$problem->getMessage()}");
+            } else {
+                $this->note("Skipped $url: {$problem->getMessage()}");
+                $this->dropReading();
+            }
+            return !$problem->mayPass;
+        }
+
+        private function begin(ObserverHubClient $hub): void
+        {
+            if (!ObserverHubCurl::isUsable() || !extension_loaded('zlib')) {
+                throw new ObserverHubProblem("PHP's zlib and curl extensions are needed, with cURL 7.59 or later");
+            }
+            $enrolment = implode(' ', [ObserverHubClient::URL, $hub->observerId(), $hub->site()]);
+            if ($this->enrolment !== $enrolment) {
+                $hub->enrol();
+                $this->enrolment = $enrolment;
+            }
+            $others = [];
+            // Some may be this site's own, until the hub has verified which site that is.
+            foreach ($hub->tasks(2 * self::PAGES) as $task) {
+                $url = is_string($task['url'] ?? null) ? ObserverHubUrl::parse($task['url']) : null;
+                if ($url && $url->site() !== $hub->home->site()) {
+                    $others[$url->text()] = $task;
+                }
+            }
+            $this->tasks = array_slice(array_values($others), 0, self::PAGES);
+            [$this->answered, $this->silent] = [false, []];
+            if (!$this->tasks) {
+                $this->note('The hub had no pages to read.');
+            }
+        }
+
+        private function advance(ObserverHubReading $reading, ObserverHubClient $hub): void
+        {
+            if ($reading->isExpired()) {
+                throw new ObserverHubProblem('its reading was not finished within ten minutes');
+            }
+            if (!$reading->isComplete()) {
+                if (!$reading->fetchSome() && !$hub->isReachable()) {
+                    throw new ObserverHubProblem('this host seems to be offline');
+                }
+                $this->answered = $this->answered || $reading->answered;
+                return;
+            }
+            if ($reading->answered || $this->believesSilence($reading)) {
+                $hub->submit($reading);
+                $this->note("Read {$reading->task['url']}");
+            }
+            $this->dropReading();
+        }
+
+        /** The hub may be near by, so silence takes a second visit, after the others have shown what can be reached. */
+        private function believesSilence(ObserverHubReading $reading): bool
+        {
+            if (!isset($this->silent[$reading->task['url']])) {
+                $this->silent[$reading->task['url']] = $reading->url()->site();
+                $this->tasks[] = $reading->task;
+                return false;
+            }
+            $allSilent = count(array_unique($this->silent)) >= self::SILENT_SITES_FOR_OFFLINE;
+            $noNameServer = in_array(ObserverHubFetch::NO_NAME_SERVER, array_column($reading->rows, 'error'), true);
+            if (!$this->answered && ($allSilent || $noNameServer)) {
+                throw new ObserverHubProblem('this host seems to be offline');
+            }
+            return true;
+        }
+
+        private function dropReading(): void
+        {
+            if ($this->reading) {
+                $this->reading->discard();
+            }
+            $this->reading = null;
+        }
+
+        private function note(string $text): void
+        {
+            $note = ['at' => time(), 'text' => ObserverHubText::cut($text, 500)];
+            $this->notes = array_slice([$note, ...$this->notes], 0, self::NOTES_KEPT);
+        }
+    }
+
+    final class ObserverHubPlugin
+    {
+        private const EVENT = 'observer_hub_run';
+        private const KEY_ID_PATH = '/.well-known/crawlcheck-observer.txt';
+
+        public static function hook(): void
+        {
+            add_action(self::EVENT, [self::class, 'run']);
+            add_action('admin_menu', [self::class, 'addPage']);
+            register_activation_hook(__FILE__, fn () => register_uninstall_hook(__FILE__, [self::class, 'uninstall']));
+            register_deactivation_hook(__FILE__, [self::class, 'deactivate']);
+            // A snippet is never activated, and may be evaluated late.
+            if (did_action('init')) {
+                self::start();
+            } else {
+                add_action('init', [self::class, 'start']);
+            }
+        }
+
+        public static function start(): void
+        {
+            if (!wp_next_scheduled(self::EVENT)) {
+                self::runAt(time());
+            }
+            if (explode('?', $_SERVER['REQUEST_URI'] ?? '')[0] === self::KEY_ID_PATH) {
+                nocache_headers();
+                header('Content-Type: text/plain; charset=utf-8', true, 200);
+                exit((new ObserverHubClient())->keyId() . "\n");
+            }
+        }
+
+        public static function run(): void
+        {
+            // Set first, in case the host kills this run.
+            self::runAt(time() + MINUTE_IN_SECONDS);
+            $round = ObserverHubRound::load();
+            $round->work();
+            if (!$round->isUnderWay()) {
+                self::runAt($round->nextRoundAt);
+            }
+        }
+
+        public static function deactivate(): void
+        {
+            wp_clear_scheduled_hook(self::EVENT);
+            ObserverHubRound::load()->abandon();
+        }
+
+        public static function uninstall(): void
+        {
+            wp_clear_scheduled_hook(self::EVENT);
+            delete_option(ObserverHubClient::KEY_OPTION);
+            delete_option(ObserverHubRound::OPTION);
+        }
+
+        public static function addPage(): void
+        {
+            add_management_page('Observer', 'Observer', 'manage_options', 'observer-hub', [self::class, 'showPage']);
+        }
+
+        public static function showPage(): void
+        {
+            $hub = new ObserverHubClient();
+            $when = fn (int $time) => (string) wp_date('Y-m-d H:i:s', $time);
+            $round = ObserverHubRound::load();
+            $notes = array_map(fn (array $note) => [$when($note['at']), $note['text']], $round->notes);
+            echo '<div class="wrap"><h1>Observer</h1>';
+            self::showTable([
+                ['Hub', ObserverHubClient::URL],
+                ['Observer id', $hub->observerId()],
+                ['Key id', $hub->keyId()],
+                ['Next run', $when((int) wp_next_scheduled(self::EVENT))],
+            ]);
+            echo '<h2>Latest results</h2>';
+            self::showTable($notes ?: [['None yet', 'It runs when WP-Cron next does.']]);
+            echo '</div>';
+        }
+
+        /** @param list<array{string, string}> $rows */
+        private static function showTable(array $rows): void
+        {
+            echo '<table class="form-table">';
+            foreach ($rows as [$heading, $text]) {
+                printf('<tr><th scope="row">%s</th><td>%s</td></tr>', esc_html($heading), esc_html($text));
+            }
+            echo '</table>';
+        }
+
+        /** Single events, so that a snippet that is switched off leaves nothing that recurs. */
+        private static function runAt(int $time): void
+        {
+            wp_clear_scheduled_hook(self::EVENT);
+            wp_schedule_single_event($time, self::EVENT);
+        }
+    }
+
+    ObserverHubPlugin::hook();
+}
