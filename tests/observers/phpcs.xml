@@ -6,7 +6,6 @@
         <exclude name="PSR1.Files.SideEffects"/>
     </rule>
     <rule ref="Generic.CodeAnalysis.EmptyStatement"/>
-    <rule ref="Generic.CodeAnalysis.UnusedFunctionParameter"/>
     <rule ref="Generic.PHP.DeprecatedFunctions"/>
     <rule ref="Squiz.PHP.NonExecutableCode"/>
 </ruleset>
