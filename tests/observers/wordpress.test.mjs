@@ -1,0 +1,461 @@
+import assert from "node:assert/strict";
+import crypto from "node:crypto";
+import { once } from "node:events";
+import fs from "node:fs";
+import https from "node:https";
+import path from "node:path";
+import { buffer } from "node:stream/consumers";
+import { describe, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import zlib from "node:zlib";
+
+import { eventually, freePort, run, scratchDir, startHub, startSite } from "./support.mjs";
+import { PASSWORD, PLUGIN, phpValue, pluginSource, startBareWordPress, startWordPress } from "./wordpress.mjs";
+
+const MIB = 1024 * 1024;
+const KEY_ID_PATH = "/.well-known/crawlcheck-observer.txt";
+const ONE_IDENTITY = [{ id: "browser", headers: { "user-agent": "Test/1.0", accept: "*/*" } }];
+const NOT_PUBLIC = "it is, or redirects to, an address that is not public";
+
+const sha256 = (bytes) => crypto.createHash("sha256").update(bytes).digest("hex");
+const page = (request, response) => response.end("<p>Three visible words");
+const redirect = (response, location) => response.writeHead(302, { location }).end();
+const neverAnswer = () => {};
+
+/** Stops what was started when the test ends. */
+async function owned(t, starting) {
+  const started = await starting;
+  t.after(() => started.stop());
+  return started;
+}
+
+/** A hub that watches `urls` and makes no scans of its own, so that every request to a site is the plugin's. */
+async function hubWatching(t, urls, { identities, flags = [], port } = {}) {
+  const profiles = identities ? path.join(scratchDir(), "profiles.json") : "built-in";
+  if (identities) fs.writeFileSync(profiles, JSON.stringify(identities));
+  const settings = ["--no-scan", "--no-rate-limits", "--allow-private-targets", "--profiles", profiles, ...flags];
+  const hub = await owned(t, startHub([...settings, ...urls.flatMap((url) => ["--watch", url])], { port }));
+
+  /** The latest reading of a page, if there is one. */
+  async function reading(url) {
+    const [latest] = (await hub.corroboration(url)).observers.observations;
+    return latest && hub.get(`/api/observation?sha256=${latest.sha256}`);
+  }
+  return { ...hub, reading, fetchOf: async (url) => (await reading(url)).envelope.fetches[0] };
+}
+
+async function observing(t, urls, { allowPrivate = true, phpFlags, ...hubSettings } = {}) {
+  const hub = await hubWatching(t, urls, hubSettings);
+  return { hub, wordpress: await owned(t, startWordPress({ hubUrl: hub.url, allowPrivate, phpFlags })) };
+}
+
+/** The plugin talks to its hub through a relay. `relay.intercept` may answer in the hub's place, and then gives true. */
+async function observingThroughRelay(t, urls) {
+  const relay = { intercept: () => false };
+  const front = await owned(t, startSite(async (request, response) => {
+    if (relay.intercept(request, response)) return;
+    const headers = Object.entries(request.headers).filter(([name]) => /^(x-cc-|content-encoding)/.test(name));
+    const body = request.method === "POST" ? await buffer(request) : undefined;
+    const answer = await fetch(hub.url + request.url, { method: request.method, headers, body });
+    response.writeHead(answer.status).end(Buffer.from(await answer.arrayBuffer()));
+  }));
+  const hub = await hubWatching(t, urls, { identities: ONE_IDENTITY, flags: ["--public-url", front.url] });
+  const wordpress = await owned(t, startWordPress({ hubUrl: front.url, allowPrivate: true }));
+  return { hub, wordpress, relay, front };
+}
+
+const answering = (route, status, body) => (request, response) =>
+  request.url.startsWith(route) && Boolean(response.writeHead(status).end(JSON.stringify(body)));
+
+/** Gives a function that gets pages as that user. */
+async function logIn(wordpress, user) {
+  const body = new URLSearchParams({ log: user, pwd: PASSWORD });
+  const response = await fetch(`${wordpress.url}/wp-login.php`, { method: "POST", body, redirect: "manual" });
+  assert.equal(response.status, 302);
+  const cookie = response.headers.getSetCookie().map((line) => line.split(";")[0]).join("; ");
+  return (route) => fetch(wordpress.url + route, { headers: { cookie } });
+}
+
+/** Leaves a reading part-made: its site is too slow for one run, until the first run has ended. */
+async function partMadeReading(t) {
+  let delay = 7000;
+  const site = await owned(t, startSite(async (request, response) => {
+    await sleep(delay);
+    response.end(`<p>For ${request.headers["user-agent"]}`);
+  }));
+  const url = `${site.url}/`;
+  const { hub, wordpress } = await observing(t, [url]);
+  await eventually("a run fetches", async () => {
+    await wordpress.letTimePass(60);
+    await wordpress.runCron();
+    return site.requests.length > 0;
+  });
+  delay = 0;
+  assert.ok(site.requests.length < 15);
+  assert.equal(await hub.reading(url), undefined);
+  return { site, url, hub, wordpress };
+}
+
+const scheduledRuns = (wordpress) =>
+  wordpress.php("return array_keys(array_filter(_get_cron_array(), fn ($hooks) => isset($hooks['observer_hub_run'])));");
+
+// Much of the time is spent waiting for slow sites, so those tests come first and overlap the rest.
+describe("the WordPress observer", { concurrency: 4 }, () => {
+  test("takes three silent sites, and none that answers, for being offline", async (t) => {
+    const sites = await Promise.all([1, 2, 3].map(() => owned(t, startSite(neverAnswer))));
+    const urls = sites.map((site) => `${site.url}/`);
+    const { hub, wordpress } = await observing(t, urls, { identities: ONE_IDENTITY });
+    const { notes } = await wordpress.readAll();
+    assert.deepEqual(notes.sort(), urls.map((url) => `Skipped ${url}: this host seems to be offline`).sort());
+    for (const url of urls) assert.equal(await hub.reading(url), undefined);
+  });
+
+  test("reports a silent site as timed out after a second visit", async (t) => {
+    const site = await owned(t, startSite(neverAnswer));
+    const { hub, wordpress } = await observing(t, [`${site.url}/`], { identities: ONE_IDENTITY });
+    await wordpress.readAll();
+    assert.equal(site.requests.length, 2);
+    assert.equal((await hub.fetchOf(`${site.url}/`)).error, "timeout: no full answer within 12 s");
+  });
+
+  test("submits nothing when the site and the hub fall silent together", async (t) => {
+    const site = await owned(t, startSite(neverAnswer));
+    const { wordpress, relay, front } = await observingThroughRelay(t, [`${site.url}/`]);
+    relay.intercept = () => site.requests.length > 0;
+    assert.deepEqual((await wordpress.readAll()).notes, [`Skipped ${site.url}/: this host seems to be offline`]);
+    assert.ok(!front.requests.includes("/api/observe/signed"));
+  });
+
+  test("carries on a part-made reading in the next minute's run", async (t) => {
+    const { site, url, hub, wordpress } = await partMadeReading(t);
+    await wordpress.letTimePass(60);
+    await wordpress.runCron();
+    assert.equal(site.requests.length, 15);
+    await wordpress.readAll();
+    const { checks } = await hub.reading(url);
+    assert.deepEqual([checks.profile_matches, checks.bodies_verified, site.requests.length], [true, 15, 15]);
+    assert.deepEqual(fs.readdirSync(wordpress.temp), []);
+  });
+
+  test("drops a part-made reading after ten minutes", async (t) => {
+    const { site, url, hub, wordpress } = await partMadeReading(t);
+    const requests = site.requests.length;
+    await wordpress.letTimePass(601);
+    assert.deepEqual((await wordpress.readAll()).notes, [`Skipped ${url}: its reading was not finished within ten minutes`]);
+    assert.equal(site.requests.length, requests);
+    assert.equal(await hub.reading(url), undefined);
+    assert.deepEqual(fs.readdirSync(wordpress.temp), []);
+  });
+
+  test("stops when deactivated, and forgets its key when deleted", async (t) => {
+    const { site, wordpress } = await partMadeReading(t);
+    const requests = site.requests.length;
+    await wordpress.php(`deactivate_plugins('${PLUGIN}');`);
+    assert.deepEqual(await scheduledRuns(wordpress), []);
+    assert.deepEqual(fs.readdirSync(wordpress.temp), []);
+    await wordpress.readAll();
+    assert.equal(site.requests.length, requests);
+    assert.doesNotMatch(await (await fetch(wordpress.url + KEY_ID_PATH)).text(), /^[\w-]{43}\n$/);
+
+    const options = () => wordpress.php(`return $wpdb->get_col("SELECT option_name FROM wp_options WHERE option_name LIKE 'observer%'");`);
+    assert.equal((await options()).length, 2);
+    await wordpress.php(`delete_plugins(['${PLUGIN}']);`);
+    assert.deepEqual([await options(), await scheduledRuns(wordpress)], [[], []]);
+  });
+
+  test("enrols with its site, is verified by its key id, and never reads its own pages", async (t) => {
+    const other = `${(await owned(t, startSite(page))).url}/`;
+    const wordpress = await owned(t, startBareWordPress());
+    const own = `${wordpress.url}/`;
+    const hub = await hubWatching(t, [own, other]);
+    wordpress.define({ CRAWLCHECK_OBSERVER_ALLOW_PRIVATE: true });
+    await wordpress.installPlugin(hub.url);
+    assert.deepEqual((await wordpress.readAll()).notes, [`Read ${other}`]);
+
+    const [entry] = (await hub.get("/.well-known/crawlcheck-observers.json")).observers.filter(({ observer_id }) => observer_id.startsWith("ind:"));
+    assert.equal(entry.enrolment.request.site, wordpress.url);
+    assert.equal(await (await fetch(wordpress.url + KEY_ID_PATH)).text(), `${entry.kid}\n`);
+    await eventually("the site is verified", async () => (await hub.get("/api/v1/observers/mesh")).observers[0].relation === "customer", 120);
+    assert.deepEqual(await wordpress.php("return (new ObserverHubClient())->tasks(100);"), []);
+    assert.equal(await hub.reading(own), undefined);
+
+    const options = await wordpress.php(`return $wpdb->get_results("SELECT option_name, autoload FROM wp_options WHERE option_name LIKE 'observer%' ORDER BY 1", ARRAY_N);`);
+    assert.deepEqual(options, [["observer_hub_key", "no"], ["observer_hub_state", "no"]]);
+
+    const moved = await wordpress.php(`add_filter('pre_option_home', fn () => 'https://WWW.Example.com/blog');
+      $hub = new ObserverHubClient();
+      return [$hub->site(), $hub->observerId()];`);
+    assert.equal(moved[0], "www.example.com");
+    assert.match(moved[1], /^ind:wp-example\.com-[0-9a-f]{8}$/);
+  });
+
+  test("reads at most six pages an hour", async (t) => {
+    const site = await owned(t, startSite(page));
+    const { wordpress } = await observing(t, [..."abcdefgh"].map((name) => `${site.url}/${name}`), { identities: ONE_IDENTITY });
+    await wordpress.readAll();
+    assert.equal(site.requests.length, 6);
+
+    await wordpress.letTimePass(50 * 60);
+    await wordpress.runCron();
+    await wordpress.php(`do_action('observer_hub_run'); deactivate_plugins('${PLUGIN}'); activate_plugin('${PLUGIN}');`);
+    await wordpress.runCron();
+    assert.equal(site.requests.length, 6);
+
+    await wordpress.readAll();
+    assert.deepEqual(site.requests.toSorted(), [..."abcdefgh"].map((name) => `/${name}`));
+  });
+
+  test("submits 15 distinct bodies of 2 MiB with most of 128 MB to spare", async (t) => {
+    const site = await owned(t, startSite((request, response) => response.end(crypto.randomBytes(2 * MIB))));
+    const { hub, wordpress } = await observing(t, [`${site.url}/`]);
+    const { notes, peakMemory } = await wordpress.readAll();
+    assert.equal(notes[0], `Read ${site.url}/`);
+    assert.equal((await hub.reading(`${site.url}/`)).checks.bodies_verified, 15);
+    assert.ok(peakMemory > 2 * MIB && peakMemory < 64 * MIB, `${peakMemory} bytes`);
+  });
+
+  test("decodes bodies, attaches them to 2 MiB, and reads them to 16 MiB", async (t) => {
+    const text = Buffer.from("<p>Three visible words");
+    const answers = {
+      "/brotli": ["br", zlib.brotliCompressSync(text)],
+      "/mislabelled": ["utf-8", text],
+      "/empty": ["identity", ""],
+      "/large": ["gzip", zlib.gzipSync(Buffer.alloc(2 * MIB + 1))],
+      "/huge": ["gzip", zlib.gzipSync(Buffer.alloc(200 * MIB))],
+      "/broken": ["gzip", text],
+    };
+    const site = await owned(t, startSite((request, response) => {
+      const [encoding, body] = answers[request.url];
+      response.writeEarlyHints({ link: "</style.css>; rel=preload" });
+      response.setHeader("content-encoding", encoding).end(body);
+    }));
+    const { hub, wordpress } = await observing(t, Object.keys(answers).map((route) => site.url + route), { identities: ONE_IDENTITY });
+    await wordpress.readAll();
+    async function outcome(route) {
+      const { checks, envelope: { fetches: [row] } } = await hub.reading(site.url + route);
+      return [row.status, row.bytes, row.sha256, row.truncated, checks.bodies_verified];
+    }
+    assert.deepEqual(await outcome("/brotli"), [200, text.length, sha256(text), undefined, 1]);
+    assert.deepEqual(await outcome("/mislabelled"), [200, text.length, sha256(text), undefined, 1]);
+    assert.deepEqual(await outcome("/empty"), [200, 0, sha256(""), undefined, 1]);
+    assert.deepEqual(await outcome("/large"), [200, 2 * MIB + 1, sha256(Buffer.alloc(2 * MIB + 1)), undefined, 0]);
+    assert.deepEqual(await outcome("/huge"), [200, 16 * MIB, null, true, 0]);
+    assert.match((await hub.fetchOf(`${site.url}/broken`)).error, /^read: /);
+  });
+
+  test("follows five redirects, and names the step at which a fetch fails", async (t) => {
+    const site = await owned(t, startSite((request, response) => {
+      if (request.url === "/ftp") return redirect(response, `ftp://127.0.0.1:${site.port}/`);
+      if (request.url === "/cut") return response.writeHead(200, { "content-length": 9 }).write("a", () => response.destroy());
+      const left = Number(request.url.slice(1));
+      return left ? redirect(response, `${left - 1}#fragment`) : page(request, response);
+    }));
+    const errors = {
+      [`${site.url}/6`]: /^redirect: more than 5/,
+      [`${site.url}/ftp`]: /^redirect: the Location/,
+      [`${site.url}/cut`]: /^read: /,
+      [`https://127.0.0.1:${site.port}/`]: /^tls: /,
+      [`http://127.0.0.1:${await freePort()}/`]: /^connect: refused$/,
+    };
+    const { hub, wordpress } = await observing(t, [`${site.url}/5`, ...Object.keys(errors)], { identities: ONE_IDENTITY });
+    await wordpress.readAll();
+    assert.equal((await hub.fetchOf(`${site.url}/5`)).url_final, `${site.url}/0`);
+    for (const [url, expected] of Object.entries(errors)) {
+      const row = await hub.fetchOf(url);
+      assert.match(row.error, expected);
+      assert.doesNotMatch(row.error, /127\.0/);
+      assert.deepEqual([row.status, row.url_final, row.sha256], [null, null, null]);
+    }
+  });
+
+  test("checks a certificate against the site's name although the address is pinned", async (t) => {
+    const [key, cert] = ["key.pem", "cert.pem"].map((name) => path.join(scratchDir(), name));
+    const made = await run("openssl", ["req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=localhost", "-keyout", key, "-out", cert]);
+    assert.equal(made.code, 0, made.output);
+    const names = [];
+    const server = https.createServer({ key: fs.readFileSync(key), cert: fs.readFileSync(cert) }, (request, response) => {
+      names.push([request.socket.servername, request.headers.host]);
+      page(request, response);
+    });
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    t.after(() => server.close());
+    const { port } = server.address();
+    const [named, unnamed] = [`https://localhost:${port}/`, `https://127.0.0.1:${port}/`];
+    const settings = { identities: ONE_IDENTITY, allowPrivate: ["127.0.0.1"], phpFlags: ["-d", `curl.cainfo=${cert}`] };
+    const { hub, wordpress } = await observing(t, [named, unnamed], settings);
+    await wordpress.readAll();
+    assert.equal((await hub.fetchOf(named)).status, 200);
+    assert.match((await hub.fetchOf(unnamed)).error, /^tls: /);
+    assert.deepEqual(names, [["localhost", `localhost:${port}`]]);
+  });
+
+  test("refuses a local server, by address or by name, unless it is allowed", async (t) => {
+    const site = await owned(t, startSite(page));
+    const urls = [`${site.url}/`, `http://localhost:${site.port}/`];
+    const hub = await hubWatching(t, urls);
+    const wordpress = await owned(t, startWordPress({ hubUrl: hub.url }));
+    assert.deepEqual((await wordpress.readAll()).notes.sort(), urls.map((url) => `Skipped ${url}: ${NOT_PUBLIC}`));
+    assert.deepEqual(site.requests, []);
+    for (const url of urls) assert.equal(await hub.reading(url), undefined);
+
+    wordpress.define({ CRAWLCHECK_OBSERVER_ALLOW_PRIVATE: ["127.0.0.1"] });
+    await wordpress.readAll();
+    for (const url of urls) assert.equal((await hub.fetchOf(url)).status, 200);
+  });
+
+  test("refuses a redirect to a local server that is not allowed, however its address is written", async (t) => {
+    const inner = await owned(t, startSite(page, "127.0.0.2"));
+    const hosts = { "/plain": "127.0.0.2", "/number": "2130706434", "/mapped": "[::ffff:127.0.0.2]", "/bots": "127.0.0.2" };
+    const site = await owned(t, startSite((request, response) => {
+      if (request.url === "/bots" && !request.headers["user-agent"].includes("GPTBot")) return page(request, response);
+      return redirect(response, `http://${hosts[request.url]}:${inner.port}/`);
+    }));
+    const urls = Object.keys(hosts).map((route) => site.url + route).sort();
+    const { hub, wordpress } = await observing(t, urls, { allowPrivate: ["127.0.0.1"] });
+    assert.deepEqual((await wordpress.readAll()).notes.sort(), urls.map((url) => `Skipped ${url}: ${NOT_PUBLIC}`));
+    assert.deepEqual(inner.requests, []);
+    for (const url of urls) assert.equal(await hub.reading(url), undefined);
+
+    wordpress.define({ CRAWLCHECK_OBSERVER_ALLOW_PRIVATE: ["127.0.0.1", "127.0.0.2"] });
+    await wordpress.readAll();
+    assert.equal((await hub.fetchOf(`${site.url}/plain`)).url_final, `${inner.url}/`);
+  });
+
+  test("tells public addresses from others, and resolves a Location as a browser does", async (t) => {
+    const { wordpress } = await observing(t, []);
+    const publicAddresses = ["1.1.1.1", "100.63.255.255", "100.128.0.0", "172.32.0.0", "223.255.255.255", "2606:4700::1", "::ffff:1.1.1.1", "64:ff9b::101:101"];
+    const others = [
+      "0.0.0.0", "10.1.2.3", "100.64.0.0", "127.0.0.1", "168.63.129.16", "169.254.1.1", "172.31.255.255", "192.168.0.1",
+      "198.19.0.1", "224.0.0.1", "255.255.255.255", "::", "::1", "::ffff:10.0.0.1", "64:ff9b::a00:1", "2001::1",
+      "2001:db8::1", "2002:a00:1::", "fc00::1", "fe80::1", "ff02::1", "", "example.com",
+    ];
+    const passed = await wordpress.php(`return array_values(array_filter(${phpValue([...publicAddresses, ...others])}, 'ObserverHubGuard::isPublic'));`);
+    assert.deepEqual(passed, publicAddresses);
+
+    const base = "https://example.com:8443/a/b/c?q=1";
+    const usable = ["", "?r", "d", "./d/", "..", "../../../d", "/d/./e/../f", "//Other.example", "HTTP://other.example:80?x", "/caf\u00e9 au lait?\u00e9", "http://[::1]:81/"];
+    const unusable = ["ftp://example.com/", "file:///page", "https://user@example.com/", "https://a.example\\@b.example/", "https://example.com:65536/", "https:///"];
+    const resolved = await wordpress.php(`$base = ObserverHubUrl::parse('${base}');
+      return array_map(fn ($text) => ObserverHubUrl::parse($text, $base)?->text(), ${phpValue([...usable, ...unusable])});`);
+    assert.deepEqual(resolved, [...usable.map((location) => new URL(location, base).href), ...unusable.map(() => null)]);
+  });
+
+  test("refuses a profile that sets a forbidden header or smuggles one in", async (t) => {
+    const site = await owned(t, startSite(page));
+    const { wordpress, relay, front } = await observingThroughRelay(t, []);
+    const profiles = [{ Cookie: "a=b" }, { authorization: "Basic YTpi" }, { HOST: "example.com" }, { "proxy-authorization": "x" }, { accept: "*/*\r\ncookie: a=b" }, { "cookie: a": "b" }];
+    const tasks = profiles.map((headers, n) => ({ task_id: `${n}`, url: `${site.url}/${n}`, identities: [{ id: "bot", headers }] }));
+    relay.intercept = answering("/api/observe/tasks", 200, { ok: true, tasks: [null, "task", { url: 1 }, ...tasks] });
+    const notes = (await wordpress.readAll()).notes.sort();
+    assert.equal(notes.length, 6);
+    for (const note of notes.slice(0, 4)) assert.match(note, /bot sets the header [\w-]+, which observers never send$/);
+    for (const note of notes.slice(4)) assert.match(note, /not a token with a value in printable ASCII$/);
+    assert.deepEqual(site.requests, []);
+    assert.ok(!front.requests.includes("/api/observe/signed"));
+  });
+
+  test("signs what PHP's JSON would otherwise write differently", async (t) => {
+    const site = await owned(t, startSite(({ url, socket }) => {
+      const headers = Buffer.concat([
+        Buffer.from(`Server: a/b\u2028\u2029 "\\ \u{1f600}\tz\r\nAge: 1.0\r\nVia: one\r\nvia: two\r\nX-Cache: ${"\u00e9".repeat(301)}\r\n`),
+        Buffer.from("ETag: caf\xe9\r\nX-Not-Kept: 1\r\n", "latin1"),
+      ]);
+      socket.end(Buffer.concat([Buffer.from("HTTP/1.1 200 OK\r\n"), url === "/odd" ? headers : Buffer.alloc(0), Buffer.from("\r\nbody")]));
+    }));
+    const identities = [{ id: "10", headers: {} }, { id: "9", headers: { 0: "1.0" } }, { id: "a", headers: { 10: "a/b", 9: "" } }];
+    const { hub, wordpress } = await observing(t, [`${site.url}/odd`, `${site.url}/bare`], { identities });
+    await wordpress.readAll();
+    const { checks, envelope } = await hub.reading(`${site.url}/odd`);
+    assert.equal(checks.profile_matches, true);
+    assert.deepEqual(envelope.fetches.map(({ identity, request }) => ({ id: identity, ...request })), identities);
+    assert.deepEqual(envelope.fetches[0].headers, {
+      server: 'a/b\u2028\u2029 "\\ \u{1f600}\tz', age: "1.0", via: "one, two", "x-cache": "\u00e9".repeat(300), etag: "caf\ufffd",
+    });
+    assert.ok(envelope.fetches.every((row) => Number.isInteger(row.ms)));
+    assert.deepEqual((await hub.fetchOf(`${site.url}/bare`)).headers, {});
+  });
+
+  test("sends the profile's headers and no cookies, four requests at a time at most", async (t) => {
+    const sent = [];
+    let [open, mostOpen] = [0, 0];
+    const site = await owned(t, startSite(async (request, response) => {
+      sent.push(request.headers);
+      mostOpen = Math.max(mostOpen, ++open);
+      await sleep(50);
+      open--;
+      response.setHeader("set-cookie", "visitor=1");
+      return request.url === "/" ? redirect(response, "/next") : page(request, response);
+    }));
+    const { hub, wordpress } = await observing(t, [`${site.url}/`]);
+    await wordpress.readAll();
+    const { fetches } = (await hub.reading(`${site.url}/`)).envelope;
+    assert.equal(sent.length, 30);
+    assert.ok(mostOpen <= 4);
+    for (const headers of sent) {
+      const { request } = fetches.find((row) => row.request.headers["user-agent"] === headers["user-agent"]);
+      assert.deepEqual(headers, { ...request.headers, host: `127.0.0.1:${site.port}`, "accept-encoding": headers["accept-encoding"] });
+    }
+  });
+
+  test("keeps a reading while the hub is busy, and sends it later without fetching again", async (t) => {
+    const site = await owned(t, startSite(page));
+    const { hub, wordpress, relay } = await observingThroughRelay(t, [`${site.url}/`]);
+    let refusals = 1;
+    const busy = answering("/api/observe/signed", 503, { ok: false, code: "overloaded", error: "Busy." });
+    relay.intercept = (request, response) => refusals > 0 && busy(request, response) && refusals--;
+    assert.deepEqual((await wordpress.readAll()).notes, [`Read ${site.url}/`, `Will send ${site.url}/ again: the hub answered 503: Busy.`]);
+    assert.equal((await hub.fetchOf(`${site.url}/`)).status, 200);
+    assert.equal(site.requests.length, 1);
+  });
+
+  test("enrols again with a hub that has forgotten it", async (t) => {
+    const url = `${(await owned(t, startSite(page))).url}/`;
+    const port = await freePort();
+    const { hub, wordpress } = await observing(t, [], { port });
+    assert.deepEqual((await wordpress.readAll()).notes, ["The hub had no pages to read."]);
+    await hub.stop();
+    assert.match((await wordpress.readAll()).notes[0], /^No pages were read: the hub gave no full answer/);
+    await hubWatching(t, [url], { port });
+    assert.match((await wordpress.readAll()).notes[0], /^No pages were read: the hub answered 403/);
+    assert.equal((await wordpress.readAll()).notes[0], `Read ${url}`);
+  });
+
+  test("shows its results and errors, escaped, to the admin only", async (t) => {
+    const site = await owned(t, startSite(page));
+    const { wordpress, relay } = await observingThroughRelay(t, [`${site.url}/`]);
+    await wordpress.readAll();
+    relay.intercept = answering("/api/observe/tasks", 403, { ok: false, code: "observer_revoked", error: "Revoked <b>for good</b>" });
+    await wordpress.readAll();
+    const route = "/wp-admin/tools.php?page=observer-hub";
+
+    const shown = await (await (await logIn(wordpress, "admin"))(route)).text();
+    for (const text of [wordpress.observerId, `Read ${site.url}/`, "Revoked &lt;b&gt;for good&lt;/b&gt;"]) assert.ok(shown.includes(text), text);
+    assert.ok(!shown.includes(await wordpress.php("return get_option('observer_hub_key');")));
+
+    await wordpress.php(`wp_insert_user(['user_login' => 'editor', 'user_pass' => '${PASSWORD}', 'role' => 'editor']);`);
+    const asEditor = await (await logIn(wordpress, "editor"))(route);
+    assert.equal(asEditor.status, 403);
+    for (const response of [asEditor, await fetch(wordpress.url + route), await fetch(wordpress.url)]) {
+      assert.doesNotMatch(await response.text(), /Revoked/);
+    }
+  });
+
+  for (const hook of ["plugins_loaded", "wp_loaded"]) {
+    test(`works as a snippet that is evaluated at ${hook}, and stops when that is removed`, async (t) => {
+      const site = await owned(t, startSite(page));
+      const hub = await hubWatching(t, [`${site.url}/`], { flags: ["--interval", "1s"] });
+      const wordpress = await owned(t, startBareWordPress());
+      wordpress.define({ CRAWLCHECK_OBSERVER_ALLOW_PRIVATE: true });
+      fs.writeFileSync(wordpress.mustUse("snippet.txt"), (await pluginSource(hub.url)).replace("<?php", "$before = 1;"));
+      // Twice, as snippets plugins do when one is saved.
+      const evaluate = `add_action('${hook}', fn () => eval(file_get_contents(__DIR__ . '/snippet.txt')));`;
+      fs.writeFileSync(wordpress.mustUse("snippets.php"), `<?php ${evaluate} ${evaluate}`);
+      assert.deepEqual((await wordpress.readAll()).notes, [`Read ${site.url}/`]);
+      assert.match(await (await fetch(wordpress.url + KEY_ID_PATH)).text(), /^[\w-]{43}\n$/);
+
+      fs.rmSync(wordpress.mustUse("snippets.php"));
+      await wordpress.readAll();
+      assert.deepEqual([site.requests.length, await scheduledRuns(wordpress)], [15, []]);
+    });
+  }
+});
