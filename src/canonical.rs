@@ -135,7 +135,9 @@ impl Writer {
     pub fn take<'de, D: Deserializer<'de>>(&mut self, deserializer: D) -> Result<Canonical, D::Error> {
         self.deserialize(deserializer)?;
         let text = String::from_utf8(std::mem::take(&mut self.out)).map_err(de::Error::custom)?;
-        RawValue::from_string(text).map(Canonical).map_err(de::Error::custom)
+        let reserved =
+            |_| de::Error::custom("an object's first member has the name that the JSON library has reserved");
+        RawValue::from_string(text).map(Canonical).map_err(reserved)
     }
 
     /// Whether the last error was the limit on size.

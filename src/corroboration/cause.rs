@@ -1,7 +1,7 @@
 //! Why a field differs: the network, an edit, or a page that never holds still.
 //!
 //! Blaming the network wrongly costs the most trust, so that cause needs the most evidence. The numbers here are tuned
-//! by the scenarios in `tests/rules/causes.rs`.
+//! by the scenarios in `tests/hub/rules/causes.rs`.
 
 use std::{collections::HashSet, time::Duration};
 

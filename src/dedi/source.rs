@@ -45,7 +45,7 @@ impl Source {
     }
 
     /// A namespace that is a domain name belongs to that domain, or to a parent of it.
-    pub(super) fn check_claim(&self, namespace: &str) -> Result<(), String> {
+    pub fn check_claim(&self, namespace: &str) -> Result<(), String> {
         if namespace.starts_with('_') {
             return Err(format!("the namespace {namespace:?} starts with '_', which is kept for this node"));
         }

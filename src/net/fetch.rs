@@ -12,6 +12,8 @@ use url::Url;
 use super::{Guard, Heard, USER_AGENT, guard::NotPublic};
 use crate::{fields::GUARD_REFUSAL, text};
 
+/// Sites do pass the usual limit of a hundred, and browsers read them.
+const MAX_HEADERS: usize = 1000;
 const MAX_REDIRECTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,8 +145,11 @@ impl Download {
 impl Fetcher {
     /// Proxies named by the environment are never used.
     pub fn new(guard: Guard, proxy: Option<&Url>) -> reqwest::Result<Self> {
-        let builder =
-            Client::builder().redirect(reqwest::redirect::Policy::none()).referer(false).pool_max_idle_per_host(0);
+        let builder = Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .referer(false)
+            .http1_max_headers(MAX_HEADERS)
+            .pool_max_idle_per_host(0);
         let builder = builder.retry(reqwest::retry::never()).http1_ignore_invalid_headers_in_responses(true).no_proxy();
         let builder = match proxy {
             Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),

@@ -88,7 +88,7 @@ impl Observer {
         loop {
             let mut list = self.session.tasks().await?;
             let pause = Duration::from_secs(list.poll_after_s.clamp(1, 3600));
-            // So that no hub can make it hammer a page.
+            // A page that the hub keeps naming is still read only once a poll.
             left_alone.retain(|_, until| settings.once || *until > Instant::now());
             list.tasks.retain(|task| {
                 !left_alone.contains_key(&task.url) && left_alone.insert(task.url.clone(), Instant::now()).is_none()

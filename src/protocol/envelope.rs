@@ -123,8 +123,12 @@ impl Envelope {
         }
         let mut seen = HashSet::new();
         for Fetch { identity, .. } in &parsed.fetches {
-            if identity.is_empty() || identity.len() > MAX_IDENTITY_BYTES {
-                return Err(Refusal::malformed(format!("an identity's name is 1 to {MAX_IDENTITY_BYTES} bytes")));
+            // It becomes a member name, where serde_json reserves one that starts with `$`.
+            let is_plain = identity.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'$');
+            if !is_plain || !(1..=MAX_IDENTITY_BYTES).contains(&identity.len()) {
+                return Err(Refusal::malformed(format!(
+                    "an identity's name is 1 to {MAX_IDENTITY_BYTES} ASCII characters, without `$`"
+                )));
             } else if !seen.insert(identity) {
                 return Err(Refusal::malformed(format!("the identity {identity:?} is named twice")));
             }

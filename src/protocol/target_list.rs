@@ -92,7 +92,8 @@ impl TargetList {
             }
             let row = cells(&lines[first..index].join("\n"), header.separator);
             match header.columns.iter().filter_map(|&column| row.get(column)).find(|cell| !cell.is_empty()) {
-                Some(cell) if rank(cell).is_some() => {}
+                // The heading again, or a rule under it.
+                Some(cell) if rank(cell).is_some() || cell.chars().all(|c| "-:=".contains(c)) => {}
                 Some(cell) => self.add(first, cell.parse()),
                 None if row.iter().all(String::is_empty) => {}
                 None => self.add(first, Err("its url or domain column is empty".into())),

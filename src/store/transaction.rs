@@ -41,7 +41,9 @@ impl Store {
                 ));
             }
             _ => {
-                return Err(Error::Unusable("this store was moved to another database and sealed; use that one".into()));
+                return Err(Error::Unusable(
+                    "this store was moved to another database and sealed; use that one".into(),
+                ));
             }
         }
         self.refresh_catalog(catalog_version).await?;

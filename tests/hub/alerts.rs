@@ -1,0 +1,139 @@
+//! Events, and the ways in which they reach people.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use axum::response::{IntoResponse, Redirect};
+use base64::Engine;
+use observer_hub::crypto::BASE64;
+
+use crate::support::*;
+
+async fn report(hub: &TestHub, arguments: &[&str]) -> (i32, String) {
+    run(command().args(["report", "--hub", &hub.url]).args(arguments)).await
+}
+
+async fn is_alarmed(hub: &TestHub) -> bool {
+    let red = hub.get("/site/site.example/badge.svg").await.text().contains("#b3261e");
+    let codes = [
+        report(hub, &["--fail-on=blocked"]).await.0,
+        report(hub, &["site.example", "--fail-on=blocked,network,differs"]).await.0,
+    ];
+    assert_eq!((codes, hub.events(URL).await == json!(["blocked"])), ([i32::from(red); 2], red));
+    red
+}
+
+#[tokio::test]
+async fn an_alarm_needs_the_primary_scan_a_trusted_observer_or_two_known_networks() {
+    let hub = TestHub::start(&[]).await;
+    let [a, b, _, unknown] = hub.observers().await;
+    hub.primary().sees(Page::usual()).await;
+    for stranger in [&a, &hub.observer("same-network", "192.0.2.2").await, &unknown] {
+        stranger.sees_gptbot_blocked().await;
+    }
+    assert!(!is_alarmed(&hub).await);
+    assert_eq!(hub.corroboration(URL).await["finding"]["state"], "reported");
+    b.sees_gptbot_blocked().await;
+    assert!(is_alarmed(&hub).await);
+
+    let hub = TestHub::start(&[]).await;
+    let [a] = hub.observers().await;
+    a.sees_gptbot_blocked().await;
+    assert!(!is_alarmed(&hub).await);
+    hub.trust(&a.id).await;
+    assert!(is_alarmed(&hub).await);
+}
+
+#[tokio::test]
+async fn a_block_is_one_event_and_going_stale_resolves_nothing() {
+    let hub = TestHub::start(&["--profiles=built-in"]).await;
+    let [a] = hub.observers().await;
+    let bots_blocked = |identity: &str| if identity.contains("bot") { Page::forbidden() } else { Page::usual() };
+    for observer in [&hub.primary(), &a, &hub.primary()] {
+        observer.submit(URL, bots_blocked).await;
+        assert_eq!(hub.events(URL).await, json!(["blocked"]));
+    }
+    hub.clock.advance(DAY * 2);
+    assert_eq!(hub.events(URL).await, json!(["blocked", "coverage_lost"]));
+    hub.primary().sees(Page::usual()).await;
+    assert_eq!(hub.events(URL).await, json!(["blocked", "coverage_lost", "unblocked"]));
+
+    for feed in ["/feed.atom", "/site/site.example/feed.atom"] {
+        let feed = hub.get(feed).await.text();
+        assert_eq!(feed.matches("<entry>").count(), 3);
+        assert_has(feed, "only claimed to be");
+    }
+}
+
+#[tokio::test]
+async fn a_difference_by_network_starts_and_ends_with_one_event_each() {
+    let hub = TestHub::start(&[]).await;
+    let [a] = hub.observers().await;
+    hub.trust(&a.id).await;
+    let regional = Page::usual().with(json!({"url_final": "https://eu.site.example/"}));
+    for (page, expected) in [
+        (regional, json!(["network_difference"])),
+        (Page::usual(), json!(["network_difference", "network_difference_ended"])),
+    ] {
+        for _ in 0..5 {
+            hub.primary().sees(Page::usual()).await;
+            a.sees(page.clone()).await;
+            hub.events(URL).await;
+            hub.clock.advance(MINUTE);
+        }
+        assert_eq!(hub.events(URL).await, expected);
+        assert_eq!(report(&hub, &["--fail-on=network"]).await.0, i32::from(expected.as_array().unwrap().len() == 1));
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_is_signed_and_retried_across_a_restart_and_never_redirected() {
+    let failed_once = AtomicBool::new(false);
+    let receiver = Site::start(move |_, _| {
+        if failed_once.swap(true, SeqCst) { html("") } else { Redirect::temporary("/elsewhere").into_response() }
+    })
+    .await;
+    let flags = [&format!("--webhook={}hook", receiver.url), "--webhook-secret=whsec_c2VjcmV0IGtleSEh"];
+    let hub = TestHub::start(&flags).await;
+    hub.primary().sees_gptbot_blocked().await;
+    eventually("the first attempt", async || {
+        (hub.storage.number("SELECT COUNT(*) FROM outbox WHERE attempts = 1").await == 1).then_some(())
+    })
+    .await;
+    let hub = hub.restart(&flags).await;
+    hub.clock.advance(MINUTE);
+    eventually("the delivery", async || (hub.storage.number("SELECT COUNT(*) FROM outbox").await == 0).then_some(()))
+        .await;
+
+    let [first, second] = &receiver.requests()[..] else { panic!("two attempts were expected") };
+    let header = |name: &str| second.headers()[name].to_str().unwrap();
+    assert_eq!((second.uri().path(), first.headers()["webhook-id"].to_str().unwrap()), ("/hook", header("webhook-id")));
+    let signed =
+        [format!("{}.{}.", header("webhook-id"), header("webhook-timestamp")).as_bytes(), second.body()].concat();
+    let expected =
+        aws_lc_rs::hmac::sign(&aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, b"secret key!!"), &signed);
+    assert_eq!(header("webhook-signature"), format!("v1,{}", BASE64.encode(expected)));
+    let body: Value = serde_json::from_slice(second.body()).unwrap();
+    assert_eq!((&body["type"], &body["data"]["identities"]), (&json!("blocked"), &json!(["gptbot"])));
+    assert_has(body["text"].to_string(), "claiming to be gptbot");
+}
+
+#[tokio::test]
+async fn a_report_that_cannot_be_made_is_an_error_and_not_a_pass() {
+    let hub = TestHub::start(&[]).await;
+    for arguments in [
+        &["site.example", "--fail-on=blocked"][..],
+        &["--fail-on=blocked"],
+        &["other.example"],
+        &["site.example/unwatched"],
+    ] {
+        assert_eq!(report(&hub, arguments).await.0, 2, "{arguments:?}");
+    }
+    hub.primary().sees_gptbot_blocked().await;
+    let (code, table) = report(&hub, &["site.example"]).await;
+    assert!(code == 0 && table.contains("gptbot    blocked everywhere") && table.contains("only claimed"), "{table}");
+    assert_eq!(
+        serde_json::from_str::<Value>(&report(&hub, &["site.example", "--json"]).await.1).unwrap(),
+        hub.corroboration(URL).await
+    );
+    assert_eq!(run(command().args(["report", "--hub", &closed_port().1])).await.0, 2);
+}

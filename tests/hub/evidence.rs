@@ -1,0 +1,177 @@
+//! The signed documents, and a hub that holds the real key and lies with it.
+
+use observer_hub::{
+    canonical::Canonical,
+    evidence::{self, TrustedKey},
+};
+use reqwest::Method;
+
+use crate::support::*;
+
+pub const EVIDENCE: &str = "/api/evidence?domain=site.example";
+const THRESHOLD: &str = "/api/v1/verdict/threshold?url=https://site.example/";
+
+/// The primary scan and `ind:a` get the page; `ind:b` is blocked as GPTBot, having got it the time before.
+pub async fn hub_with_a_dissenter() -> TestHub {
+    let hub = TestHub::start(&[]).await;
+    let [a, b] = hub.observers().await;
+    for observer in [&hub.primary(), &a, &b] {
+        observer.sees(Page::usual()).await;
+    }
+    b.sees_gptbot_blocked().await;
+    hub
+}
+
+pub fn signed_again(key: &observer_hub::crypto::SecretKey, document: &Value) -> Vec<u8> {
+    evidence::sign(&Canonical::of(document).without(&["sha256", "signature"]).unwrap(), key)
+}
+
+async fn verify(hub: &TestHub, file: impl AsRef<[u8]>, flags: &[&str]) -> (i32, String) {
+    run(command().args(["verify", &hub.storage.file("document", file)]).args(flags)).await
+}
+
+#[tokio::test]
+async fn honest_evidence_verifies_and_says_what_it_could_not_confirm() {
+    let hub = hub_with_a_dissenter().await;
+    let (document, kid) = (
+        hub.get(EVIDENCE).await,
+        hub.get("/.well-known/http-message-signatures-directory").await.ok()["keys"][0]["kid"].take(),
+    );
+    assert_eq!(document.ok()["corroboration"], hub.corroboration(URL).await);
+    let (code, output) = verify(&hub, &document.bytes, &[]).await;
+    assert!(
+        code == 0 && ["whose key", "12 cells of words and blockers", "ASNs"].iter().all(|part| output.contains(part)),
+        "{output}"
+    );
+
+    let saved_on_windows = format!("\u{feff}{:#}\n", document.json()).replace('\n', "\r\n");
+    assert_eq!(verify(&hub, saved_on_windows, &["--key", kid.as_str().unwrap()]).await.0, 0);
+    assert_eq!(verify(&hub, &document.bytes, &["--key", &"A".repeat(43)]).await.0, 1);
+    let with_bodies = hub.admin(Method::GET, "/evidence?domain=site.example", "").await;
+    let (code, output) = verify(&hub, &with_bodies.bytes, &[]).await;
+    assert!(code == 0 && !output.contains("need the bodies") && !document.text().contains("\"bodies\""), "{output}");
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_gets_a_clear_error() {
+    let hub = hub_with_a_dissenter().await;
+    let whole = hub.get(EVIDENCE).await.bytes;
+    let plain_answer = hub.corroboration(URL).await.to_string();
+    let cases = [
+        (&whole[..500], "cut off"),
+        (b"", "cut off"),
+        (b"<html>", "neither JSON"),
+        (plain_answer.as_bytes(), "/api/evidence"),
+        (b"[1]", "an object"),
+    ];
+    for (file, cause) in cases {
+        let (code, output) = verify(&hub, file, &[]).await;
+        assert!(code == 2 && output.contains(cause), "{output}");
+    }
+    std::fs::File::create(hub.storage.path("huge")).unwrap().set_len(1 << 30).unwrap();
+    let (code, output) = run(command().arg("verify").arg(hub.storage.path("huge"))).await;
+    assert!(code == 2 && output.contains("larger than the limit"), "{output}");
+}
+
+#[tokio::test]
+async fn verify_names_each_lie_that_a_hub_can_sign() {
+    let hub = hub_with_a_dissenter().await;
+    let honest = hub.admin(Method::GET, "/evidence?domain=site.example", "").await.ok();
+    let older = hub.get("/api/history?domain=site.example").await.ok()["readings"][1]["sha256"].take();
+    let older = hub.get(&format!("/api/observation?sha256={}", older.as_str().unwrap())).await.ok();
+    let other_binding = honest["readings"][1]["binding"].clone();
+    let lies = [
+        (
+            vec![("/corroboration/by_field/4/values/ind:b", json!(200))],
+            "by_field[gptbot status].values.ind:b it says 200",
+        ),
+        (
+            vec![("/corroboration/by_field/4/verdict", json!("agree"))],
+            "by_field[gptbot status].verdict it says \"agree\"",
+        ),
+        (vec![("/corroboration/access/1/state", json!("open"))], "access[gptbot].state"),
+        (vec![("/corroboration/summary/differs", json!(0))], "summary.differs"),
+        (vec![("/corroboration/observers/observations/2/excluded", json!("stale"))], "observations[ind:b].excluded"),
+        (vec![("/readings/2/fields/gptbot/status", json!(200))], "ind:b: its status for gptbot is given as 200"),
+        (vec![("/readings/2/fields/gptbot/words", json!(100))], "ind:b: its words for gptbot is given as 100"),
+        (vec![("/readings/2/envelope/fetches/1/status", json!(200))], "ind:b: The signature does not verify"),
+        (
+            vec![("/readings/2/envelope", older["envelope"].clone()), ("/readings/2/sig", older["sig"].clone())],
+            "ind:b: its envelope is not the one that the log holds",
+        ),
+        (vec![("/readings/2/leaf/arrived_from/asn", json!(1))], "ind:b: its proof does not lead"),
+        (vec![("/readings/2/binding", other_binding)], "ind:b: its enrolment is for another id"),
+    ];
+    let (key, trusted) = (&hub.hub.node.key, TrustedKey::Log(hub.hub.node.log_key()));
+    for (changes, name) in lies {
+        let mut document = honest.clone();
+        changes.into_iter().for_each(|(pointer, value)| *document.pointer_mut(pointer).unwrap() = value);
+        assert_has(evidence::verify(&signed_again(key, &document), Some(&trusted)).unwrap().faults.concat(), name);
+        assert_has(
+            evidence::verify(document.to_string().as_bytes(), None).unwrap().faults.concat(),
+            "changed after the hub signed it",
+        );
+    }
+    // Without the bodies, a word count is still held to the log.
+    let mut document = hub.get(EVIDENCE).await.ok();
+    document["readings"][2]["fields"]["gptbot"]["words"] = json!(100);
+    let (code, output) = verify(&hub, signed_again(key, &document), &[]).await;
+    assert!(code == 1 && output.contains("not those that the log holds"), "{output}");
+}
+
+#[tokio::test]
+async fn a_threshold_counts_networks_and_not_observers() {
+    let hub = TestHub::start(&[]).await;
+    let [a, b, c, unknown] = hub.observers().await;
+    let landed = |url: &str| Page::usual().with(json!({"url_final": url}));
+    for observer in [&a, &hub.observer("neighbour", "192.0.2.9").await, &unknown] {
+        observer.sees(landed("https://WWW.site.example/page//?query")).await;
+    }
+    assert_eq!(
+        hub.get(THRESHOLD).await.ok()["threshold"],
+        json!({"k": 2, "n_networks": 1, "agreeing_networks": 1, "met": false})
+    );
+    b.sees(landed("https://site.example/page")).await;
+    c.sees_gptbot_blocked().await;
+    let mut verdict = hub.get(THRESHOLD).await.ok();
+    assert_eq!(verdict["threshold"], json!({"k": 2, "n_networks": 3, "agreeing_networks": 2, "met": true}));
+    assert_eq!(
+        verdict["statement"]["values"][0],
+        json!({"identity": "browser", "status": 200, "final": "site.example/page", "failed": false})
+    );
+    assert_eq!(
+        (each(&verdict["signers"], "observer_id"), each(&verdict["dissent"], "observer_id")),
+        (json!(["ind:a", "ind:b", "ind:neighbour"]), json!(["ind:c"]))
+    );
+    assert_eq!(verify(&hub, verdict.to_string(), &[]).await.0, 0);
+    hub.get(&format!("{THRESHOLD}&k=6")).await.refused(400, "malformed");
+
+    verdict["threshold"]["k"] = json!(3);
+    assert_has(
+        verify(&hub, signed_again(&hub.hub.node.key, &verdict), &[]).await.1,
+        "FAULT: the threshold does not follow",
+    );
+    verdict["statement"]["values"][1]["status"] = json!(403);
+    assert_has(
+        verify(&hub, signed_again(&hub.hub.node.key, &verdict), &[]).await.1,
+        "ind:a did not see what the statement says",
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Python with the crawlcheck package, named by CRAWLCHECK_PYTHON"]
+async fn crawlchecks_own_verifier_accepts_both_documents() {
+    const CHECK: &str = "import crawlcheck, json, sys
+result = crawlcheck.verify_document(json.load(open(sys.argv[1])), [sys.argv[2]])
+print([check['ok'] for check in result['checks'] if check['id'] == 'signature'], [check['id'] for check in result['checks'] if check['ok'] is False])";
+    let hub = hub_with_a_dissenter().await;
+    let check = async |file: &[u8]| {
+        let mut python = tokio::process::Command::new(std::env::var("CRAWLCHECK_PYTHON").unwrap());
+        run(python.args(["-c", CHECK, &hub.storage.file("document", file), &hub.hub.node.key.public().kid()])).await.1
+    };
+    for route in [EVIDENCE, THRESHOLD] {
+        let document = hub.get(route).await;
+        assert_eq!(check(&document.bytes).await, "[True] []\n");
+        assert_ne!(check(document.text().replace("gptbot", "ccbot").as_bytes()).await, "[True] []\n");
+    }
+}

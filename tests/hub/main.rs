@@ -1,0 +1,31 @@
+//! All tests, in one binary. They use real sockets and databases, and a clock that moves only when told to.
+//!
+//! With `TEST_DATABASE_URL` set to a PostgreSQL server, each hub gets a database of its own there in place of SQLite.
+
+mod support;
+
+mod alerts;
+mod audits;
+mod backups;
+mod causes;
+mod commands;
+mod corroboration;
+mod crawling;
+mod enrolment;
+mod evidence;
+mod faults;
+mod fetching;
+mod github;
+mod limits;
+mod log;
+mod networks;
+mod observing;
+mod openapi;
+mod pages;
+mod postgres;
+mod publishing;
+mod rules;
+mod scanning;
+mod storage;
+mod submission;
+mod tasks;

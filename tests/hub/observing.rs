@@ -1,0 +1,139 @@
+//! `observe` and `demo`.
+
+use std::{
+    os::unix::fs::PermissionsExt,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
+use axum::{http::StatusCode, response::IntoResponse};
+use observer_hub::{
+    net::Guard,
+    observer::{Observer, Settings},
+    timestamp::Clock,
+};
+
+use crate::support::*;
+
+fn observe(hub_url: &str, home: &Storage) -> tokio::process::Command {
+    let mut command = command();
+    command.args(["observe", "--hub", hub_url, "--name", "ada"]).current_dir(home.path(""));
+    command
+}
+
+async fn once(hub_url: &str, home: &Storage, flags: &[&str]) -> (i32, String) {
+    run(observe(hub_url, home).args(["--once", "--allow-private-targets"]).args(flags)).await
+}
+
+#[tokio::test]
+async fn one_run_gives_a_reading_beside_the_primary_scan_and_keeps_its_receipt() {
+    let site = Site::start(|_, _| html(words(40))).await;
+    let (hub, home) = (TestHub::scanning(&site.url, &[]).await, Storage::on_sqlite());
+    let (code, output) = once(&hub.url, &home, &["--network", "Home fibre"]).await;
+    assert!(code == 0 && output.contains("will publish") && output.contains("claim to be"), "{output}");
+    assert_eq!(hub.scanned(&site.url, 1).await["summary"]["agree"], 8);
+    assert_eq!(std::fs::metadata(home.path("observer.key")).unwrap().permissions().mode() & 0o777, 0o600);
+
+    let receipts = home.path(&format!("observer.key.hubs/{}/receipts", hub.domain().replace(':', "_")));
+    let receipt = std::fs::read_dir(receipts).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(run(command().arg("verify").arg(receipt).args(["--key", &hub.get("/log/key").await.text()])).await.0, 0);
+    assert_has(once(&hub.url, &home, &[]).await.1, "Submitted 0 readings");
+    assert_has(once(&hub.url, &Storage::on_sqlite(), &[]).await.1, "already taken");
+    assert_eq!(once(&hub.url, &home, &["--retire", "done"]).await.0, 0);
+    assert_has(once(&hub.url, &home, &[]).await.1, "retired");
+}
+
+#[tokio::test]
+async fn a_private_target_is_not_fetched_or_submitted_unless_allowed() {
+    let site = Site::start(|_, _| html("private")).await;
+    let hub = TestHub::start(&[&format!("--watch={}", site.url)]).await;
+    assert_has(run(observe(&hub.url, &Storage::on_sqlite()).arg("--once")).await.1, "not public");
+    assert_eq!((site.requests().len(), hub.storage.number("SELECT COUNT(*) FROM readings").await), (0, 0));
+}
+
+#[tokio::test]
+async fn it_waits_for_a_hub_that_is_away_or_busy_gzips_and_stops_cleanly() {
+    let site = Site::start(|_, _| html(words(40))).await;
+    let hub = TestHub::start(&[&format!("--watch={}", site.url)]).await;
+    let (client, requests) = (hub.client.clone(), AtomicUsize::new(0));
+    // Every other request fails, in turn as a proxy with no hub behind it and as a hub that is busy.
+    let front = Site::serving(move |request| {
+        let (number, passed) =
+            (requests.fetch_add(1, SeqCst), client.request(request.method().clone(), &request.uri().to_string()));
+        async move {
+            match number % 4 {
+                0 => StatusCode::BAD_GATEWAY.into_response(),
+                2 => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]).into_response(),
+                _ => Answer::to(passed.headers(request.headers().clone()).body(request.body().clone()))
+                    .await
+                    .bytes
+                    .into_response(),
+            }
+        }
+    })
+    .await;
+    let home = Storage::on_sqlite();
+    let observer = Process::start(observe(&front.url, &home).arg("--allow-private-targets"));
+    assert_eq!(observer.word_after("INFO read ").await, site.url);
+    assert_has(observer.output(), "trying again in 2 s");
+    assert!(
+        front
+            .requests()
+            .iter()
+            .any(|request| request.uri().path().ends_with("signed") && request.body().starts_with(&[0x1f, 0x8b]))
+    );
+    assert_eq!(observer.terminate().await, Some(0));
+}
+
+#[tokio::test]
+async fn it_says_when_its_clock_is_wrong() {
+    let (hub, home) = (TestHub::start(&["--watch="]).await, Storage::on_sqlite());
+    let settings = Settings {
+        hub: hub.url.parse().unwrap(),
+        name: "ada".into(),
+        operator: "Ada".into(),
+        network: "Home".into(),
+        key_file: home.path("key"),
+        once: true,
+        guard: Guard::default(),
+        proxy: None,
+        daily_budget: 0,
+        clock: Clock::manual(hub.clock.now() - HOUR * 2),
+    };
+    let error = Observer::new(settings).unwrap().run().await.unwrap_err().to_string();
+    assert!(error.starts_with("this machine's clock is 1") && error.contains("minutes behind the hub's"), "{error}");
+}
+
+#[tokio::test]
+async fn the_daily_budget_holds_across_runs() {
+    let site = Site::start(|_, _| html(words(2000))).await;
+    let (hub, home) = (TestHub::start(&[&format!("--watch={0}a,{0}b,{0}c", site.url)]).await, Storage::on_sqlite());
+    for _ in 0..2 {
+        assert_has(once(&hub.url, &home, &["--daily-budget=15KB"]).await.1, "is used up");
+        assert_eq!(site.requests().len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_receipt_that_the_pinned_key_did_not_sign_stops_it() {
+    let site = Site::start(|_, _| html(words(40))).await;
+    let (hub, other) = (TestHub::start(&[&format!("--watch={}", site.url)]).await, TestHub::start(&[]).await);
+    let other_key = other.get("/log/key").await.bytes;
+    let front = Site::before(&hub, move |route, body| if route == "/log/key" { other_key.clone() } else { body }).await;
+    let (code, output) = once(&front.url, &Storage::on_sqlite(), &[]).await;
+    assert!(code == 1 && output.contains("is not valid: the checkpoint is not signed by the hub's key"), "{output}");
+}
+
+#[tokio::test]
+async fn the_demo_shows_both_agreement_and_difference() {
+    let demo = Process::start(command().args(["demo", "--listen", "127.0.0.1:0"]));
+    let hub = Client::new(demo.word_after("Open ").await.replace("/site/news.example", ""));
+    let answer = hub.corroboration("http://news.example/").await;
+    assert_eq!(
+        (&answer["summary"]["networks"], &row(&answer, "browser", "status")["verdict"]),
+        (&json!(4), &json!("agree"))
+    );
+    assert_eq!(row(&answer, "gptbot", "blocker")["values"]["ind:cloud-vm"], "cloudflare");
+    assert_eq!(row(&answer, "browser", "redirect_host")["values"]["ind:eu-office"], "eu.news.example");
+    assert_has(hub.get("/").await.text(), "Demo.");
+    assert_eq!(demo.terminate().await, Some(0));
+}

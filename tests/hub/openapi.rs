@@ -1,0 +1,103 @@
+use observer_hub::{crypto::Digest, protocol::RetirementRequest};
+use reqwest::Method;
+
+use crate::{
+    evidence::hub_with_a_dissenter,
+    support::{publisher::Publisher, *},
+};
+
+/// Calls every operation that the document has, so a route cannot be added without an answer that fits it.
+#[tokio::test]
+async fn every_operation_answers_as_the_document_says() {
+    let (hub, publisher) = (hub_with_a_dissenter().await, Publisher::start().await);
+    publisher.publish(&[publisher.file("list", &[("one", 1)])]);
+    hub.crawl(&publisher).await;
+    let (observer, leaver) = (hub.observer("c", ADDRESSES[2]).await, hub.stranger("leaver", ADDRESSES[2]));
+    leaver.enrol_with(|request| request.site = Some("http://127.0.0.1:1".into())).await.ok();
+    let reading = observer.sees_gptbot_blocked().await["sha256"].as_str().unwrap().to_owned();
+    let edition = hub.get("/.well-known/dedi.index.json").await.ok()["files"][0]["url"]
+        .as_str()
+        .unwrap()
+        .rsplit('/')
+        .nth(1)
+        .unwrap()
+        .to_owned();
+    let body = Digest::of(Page::usual().body).to_string();
+    let document = hub.get("/openapi.json").await.ok();
+    let assert_fits = |answer: &Answer, described: &Value, route: &str| {
+        let (kind, content) = (answer.header("content-type").split(';').next().unwrap(), &described["content"]);
+        assert!(content.get(kind).is_some(), "{route} gave {kind}");
+        if kind == "application/json" {
+            let schema = json!({"allOf": [content[kind]["schema"]], "components": document["components"]});
+            jsonschema::validator_for(&schema)
+                .unwrap()
+                .validate(&answer.json())
+                .unwrap_or_else(|error| panic!("{route}: {error}"));
+        }
+    };
+
+    for (template, methods) in document["paths"].as_object().unwrap() {
+        let namespace = if template.starts_with("/dedi-files") { hub.domain() } else { "things" };
+        let parts = [
+            ("namespace", namespace),
+            ("registry", "list"),
+            ("record", "one"),
+            ("edition", &edition),
+            ("file", "dedi.observers.json"),
+            ("domain", "site.example"),
+            ("id", "ind:a"),
+            ("sha256", &body),
+            ("path", "0/000.p/1"),
+        ];
+        let path =
+            parts.iter().fold(template.clone(), |path, (name, value)| path.replace(&format!("{{{name}}}"), value));
+        for (method, operation) in methods.as_object().unwrap() {
+            let url = if method == "delete" { "other.example" } else { URL };
+            let values = [
+                ("url", url),
+                ("sha256", &reading),
+                ("a", &reading),
+                ("b", &reading),
+                ("identity", "gptbot"),
+                ("old", "1"),
+            ];
+            let takes = |name: &str| {
+                operation["parameters"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .any(|parameter| parameter["name"] == name && parameter["in"] == "query")
+            };
+            let query: Vec<_> =
+                values.iter().filter(|(name, _)| takes(name)).map(|(name, value)| format!("{name}={value}")).collect();
+            let route = format!("{path}?{}", query.join("&"));
+            let sent = match &**template {
+                _ if method != "post" => String::new(),
+                "/api/observe/enroll" => observer.enrolment(|_| ()).to_string(),
+                "/api/observe/retire" => json!(RetirementRequest::signed(&leaver.id, "done", hub.clock.now(), &leaver.key)).to_string(),
+                "/api/observe/signed" | "/api/observe/check" => observer.reading_with(|_| ()).to_string(),
+                "/api/admin/targets/import" => "new.example\nnot a site".into(),
+                "/compare" | "/protocol" => format!("token={ADMIN_TOKEN}&message=1"),
+                _ => json!({"url": "other.example", "reason": "a test", "trusted": true, "kid": "gha:owner/repo", "invited": true}).to_string(),
+            };
+            hub.watch("other.example").await;
+            let request = || {
+                hub.request(Method::from_bytes(method.to_uppercase().as_bytes()).unwrap(), &route).body(sent.clone())
+            };
+            let answer = if template == "/api/observe/tasks" {
+                observer.ask("").await
+            } else {
+                Answer::to(request().bearer_auth(ADMIN_TOKEN)).await
+            };
+            assert_eq!(answer.status, 200, "{method} {route}: {}", answer.text());
+            assert_fits(&answer, &operation["responses"]["200"], &route);
+            if template.starts_with("/api/admin") {
+                let refusal = Answer::to(request()).await;
+                refusal.refused(401, "unauthorized");
+                assert_fits(&refusal, &operation["responses"]["default"], &route);
+            }
+        }
+    }
+    let page = hub.get("/api/docs").await.text();
+    assert!(document["paths"].as_object().unwrap().keys().all(|path| page.contains(&format!("<code>{path}</code>"))));
+}

@@ -1,0 +1,16 @@
+//! The rules, as pure functions. Property tests are seeded, so a run can be repeated.
+
+mod addresses;
+mod blockers;
+mod canonical;
+mod causes;
+mod dedi;
+mod parsers;
+mod targets;
+mod words;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { cases: 300, rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,116 @@
+//! What a store keeps, and what it refuses.
+
+use std::os::unix::fs::PermissionsExt;
+
+use observer_hub::{crypto::Digest, timestamp::Clock};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use crate::support::*;
+
+/// Text that does not compress well, with `token` in its middle.
+fn page(seed: u64, token: usize) -> Vec<u8> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut half = || (0..6000).map(|_| format!("{:x} ", random.random::<u32>())).collect::<String>();
+    format!("<p>{}<i data-token={token}>{}", half(), half()).into()
+}
+
+async fn has_body(hub: &TestHub, body: &[u8]) -> bool {
+    hub.hub.node.store.body(Digest::of(body)).await.unwrap().is_some_and(|stored| stored.bytes() == body)
+}
+
+#[tokio::test]
+async fn near_copies_take_little_room_and_read_back_exactly_also_after_a_restart() {
+    let mut hub = TestHub::start(&[]).await;
+    let [a] = hub.observers().await;
+    for tokens in [0..5, 5..10] {
+        for token in tokens {
+            a.at(&hub).submit(URL, |identity| Page::of(page(identity.len() as u64, token))).await;
+        }
+        hub = hub.restart(&[]).await;
+    }
+    for (seed, token) in (0..10).flat_map(|token| [(6, token), (7, token)]) {
+        assert!(has_body(&hub, &page(seed, token)).await);
+    }
+    assert_eq!(hub.storage.number("SELECT COUNT(*) FROM bodies WHERE length(packed) > 500").await, 2);
+}
+
+#[tokio::test]
+async fn expiry_spares_latest_readings_reused_bodies_and_their_bases() {
+    let hub = TestHub::start(&[]).await;
+    let ([a, gone], store) = (hub.observers().await, &hub.hub.node.store);
+    let [base, old_copy, reused, left_behind, unrelated] = [page(1, 0), page(1, 1), page(1, 2), page(2, 0), page(3, 0)];
+    for body in [&base, &old_copy, &reused, &unrelated] {
+        a.sees(Page::of(&**body)).await;
+    }
+    gone.sees(Page::of(&*left_behind)).await;
+    hub.clock.advance(DAY * 100);
+    a.sees(Page::of(&*reused)).await;
+    a.sees(Page::usual()).await;
+    assert_eq!(store.expire_bodies(hub.clock.now() - DAY * 90).await.unwrap(), 2);
+    for (body, kept) in [(&base, true), (&old_copy, false), (&reused, true), (&left_behind, true), (&unrelated, false)]
+    {
+        assert_eq!(has_body(&hub, body).await, kept);
+    }
+    hub.storage.assert_audit_passes().await;
+
+    // The hub still believes that it has the body that expired.
+    a.sees(Page::of(&*unrelated)).await;
+    assert!(has_body(&hub, &unrelated).await);
+}
+
+#[tokio::test]
+async fn a_base_that_another_process_expires_while_it_is_in_use_costs_no_body() {
+    let hub = TestHub::start(&[]).await;
+    let [a] = hub.observers().await;
+    a.sees(Page::of(page(1, 0))).await;
+    a.sees(Page::of("small")).await;
+    hub.clock.advance(DAY * 2);
+    let _expiring = TestHub::start_on(hub.storage.clone(), hub.clock.clone(), &["--keep-bodies=1d"]).await.unwrap();
+    eventually("the expiry", async || (!has_body(&hub, &page(1, 0)).await).then_some(())).await;
+    a.sees(Page::of(page(1, 1))).await;
+    assert!(has_body(&hub, &page(1, 1)).await);
+    hub.storage.assert_audit_passes().await;
+}
+
+#[tokio::test]
+async fn a_store_needs_its_own_key_and_keeps_its_files_private() {
+    let storage = TestHub::start_on(Storage::on_sqlite(), Clock::system(), &[]).await.unwrap().stop().await;
+    for file in ["hub.key", "hub.db"] {
+        assert_eq!(std::fs::metadata(storage.path(file)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+    let refusal =
+        async || format!("{:#}", TestHub::start_on(storage.clone(), Clock::system(), &[]).await.err().unwrap());
+    std::fs::remove_file(storage.path("hub.key")).unwrap();
+    assert_has(refusal().await, "--key-file");
+    assert!(!storage.path("hub.key").exists());
+    observer_hub::key_file::load_or_create(&storage.path("hub.key")).unwrap();
+    assert_has(refusal().await, "not by");
+}
+
+#[tokio::test]
+async fn first_starts_may_race_and_a_newer_store_is_refused_untouched() {
+    let storage = Storage::new().await;
+    let stores = futures_util::future::try_join_all((0..4).map(|_| storage.open())).await.unwrap();
+    assert!(stores.iter().all(|store| store.origin() == stores[0].origin()));
+    storage.execute("INSERT INTO migrations VALUES (2)").await;
+    let version = storage.number("SELECT version FROM head").await;
+    assert_has(storage.run(&["target", "add", "site.example"]).await.1, "run the newer release");
+    assert_eq!(storage.number("SELECT version FROM head").await, version);
+}
+
+#[tokio::test]
+async fn the_store_of_format_1_opens_whole() {
+    let (storage, saved) = (Storage::new().await, Storage::on_sqlite());
+    let fixture = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/store-1/hub.db.zst")).unwrap();
+    saved.file("hub.db", zstd::decode_all(&fixture[..]).unwrap());
+    saved.file("hub.key", include_str!("../../fixtures/store-1/sample.key"));
+    saved.assert_audit_passes().await;
+    assert_eq!(storage.run(&["restore", &saved.path("").display().to_string()]).await.0, 0);
+    let hub = TestHub::start_on(storage, Clock::system(), &["--profiles=", "--watch="]).await.unwrap();
+    let answer = hub.corroboration("http://news.example/&window=all").await;
+    assert_eq!(
+        (&row(&answer, "gptbot", "blocker")["values"]["ind:cloud-vm"], &answer["summary"]["networks"]),
+        (&json!("cloudflare"), &json!(4))
+    );
+    assert_eq!(hub.get("/api/history?domain=shop.example").await.ok()["events"][0]["kind"], "blocked");
+}

@@ -1,0 +1,112 @@
+use bytes::Bytes;
+use reqwest::{Method, RequestBuilder, header::HeaderMap};
+use serde_json::Value;
+
+use super::ADMIN_TOKEN;
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub bytes: Bytes,
+}
+
+impl Answer {
+    pub async fn try_to(request: RequestBuilder) -> reqwest::Result<Self> {
+        let response = request.send().await?;
+        Ok(Self {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            bytes: response.bytes().await?,
+        })
+    }
+
+    pub async fn to(request: RequestBuilder) -> Self {
+        Self::try_to(request).await.unwrap()
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes).into()
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.bytes).unwrap_or_else(|_| panic!("not JSON: {}", self.text()))
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
+    }
+
+    #[track_caller]
+    pub fn ok(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text());
+        self.json()
+    }
+
+    /// Gives the sentence.
+    #[track_caller]
+    pub fn refused(&self, status: u16, code: &str) -> String {
+        let body = self.json();
+        assert_eq!((self.status, body["code"].as_str()), (status, Some(code)), "{body}");
+        body["error"].as_str().unwrap().into()
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub url: String,
+    http: reqwest::Client,
+}
+
+impl Client {
+    pub fn new(url: String) -> Self {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
+        Self { url, http: http.build().unwrap() }
+    }
+
+    pub fn domain(&self) -> &str {
+        self.url.trim_start_matches("http://")
+    }
+
+    pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{route}", self.url))
+    }
+
+    pub async fn get(&self, route: &str) -> Answer {
+        Answer::to(self.request(Method::GET, route)).await
+    }
+
+    pub async fn post(&self, route: &str, body: impl ToString) -> Answer {
+        Answer::to(self.request(Method::POST, route).body(body.to_string())).await
+    }
+
+    pub async fn admin(&self, method: Method, route: &str, body: impl ToString) -> Answer {
+        Answer::to(self.request(method, &format!("/api/admin{route}")).bearer_auth(ADMIN_TOKEN).body(body.to_string()))
+            .await
+    }
+
+    pub async fn corroboration(&self, url: &str) -> Value {
+        self.get(&format!("/api/corroboration?url={url}")).await.ok()
+    }
+
+    pub async fn log_size(&self) -> u64 {
+        self.get("/readyz").await.ok()["log_size"].as_u64().unwrap()
+    }
+
+    pub async fn revoke(&self, observer_id: &str) {
+        self.admin(
+            Method::POST,
+            &format!("/observers/{}/revoke", observer_id.replace('/', "%2F")),
+            r#"{"reason": "a test"}"#,
+        )
+        .await
+        .ok();
+    }
+
+    pub async fn trust(&self, observer_id: &str) {
+        self.admin(Method::POST, &format!("/observers/{observer_id}/trust"), r#"{"trusted": true}"#).await.ok();
+    }
+
+    pub async fn watch(&self, url: &str) {
+        self.admin(Method::POST, "/targets", serde_json::json!({"url": url})).await.ok();
+    }
+}
