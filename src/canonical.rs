@@ -3,7 +3,7 @@
 //! Nothing goes through `serde_json::Value`, which hides duplicate names and gives one magic name a meaning of its
 //! own. What is verified, stored and read is therefore one value: the one that JavaScript would see.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, ops::Range};
+use std::{borrow::Cow, fmt, ops::Range};
 
 use serde::{
     Deserialize, Deserializer, Serialize,
@@ -59,11 +59,16 @@ impl Canonical {
         })
     }
 
-    /// Takes one member out of an object, as signing schemes do with their own proof.
+    /// Takes members out of an object, as signing schemes do with their own proof.
     pub fn without(&self, names: &[&str]) -> Result<Self, String> {
-        let mut members: BTreeMap<String, &RawValue> = self.read()?;
-        members.retain(|name, _| !names.contains(&name.as_str()));
-        Ok(Self::of(&members))
+        let members = members(self.text()).map_err(|_| "it is not an object")?;
+        let kept =
+            members.iter().filter(|(Text(name), _)| !names.contains(&&**name)).map(|(Text(name), value)| (name, value));
+        // What is left is still in order.
+        let mut json = Vec::with_capacity(self.text().len());
+        serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut json), kept)
+            .map_err(|error| error.to_string())?;
+        serde_json::from_slice(&json).map(Self).map_err(|error| error.to_string())
     }
 
     /// The same value as a tree, for libraries that need one.
@@ -71,8 +76,7 @@ impl Canonical {
         fn tree(raw: &RawValue) -> serde_json::Result<Value> {
             let text = raw.get();
             if text.starts_with('{') {
-                let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
-                members.into_iter().map(|(name, value)| Ok((name, tree(value)?))).collect()
+                members(text)?.into_iter().map(|(Text(name), value)| Ok((name, tree(value)?))).collect()
             } else if text.starts_with('[') {
                 serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(tree).collect()
             } else {
@@ -97,7 +101,10 @@ impl<'de> Deserialize<'de> for Canonical {
 
 /// Plain JSON of the program's own types, which always serialise.
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("our own types serialise")
+    // Most of it is a kilobyte or more, and growing to that in steps shows in profiles.
+    let mut json = Vec::with_capacity(2048);
+    serde_json::to_writer(&mut json, value).expect("our own types serialise");
+    json
 }
 
 /// Reads a struct from an object only. Left alone, serde would take an array as its members in order.
@@ -115,6 +122,25 @@ pub fn object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -
     deserializer.deserialize_map(Members(std::marker::PhantomData))
 }
 
+/// An object's members in their order, with their values still unread.
+pub fn members(json: &str) -> serde_json::Result<Vec<(Text<'_>, &RawValue)>> {
+    struct List;
+    impl<'de> Visitor<'de> for List {
+        type Value = Vec<(Text<'de>, &'de RawValue)>;
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("an object")
+        }
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut members = Vec::with_capacity(16);
+            while let Some(member) = map.next_entry()? {
+                members.push(member);
+            }
+            Ok(members)
+        }
+    }
+    serde_json::Deserializer::from_str(json).deserialize_map(List)
+}
+
 /// A string that is borrowed from the input unless it has escapes.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
@@ -129,7 +155,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(max_depth: usize, max_bytes: usize) -> Self {
-        Self { out: Vec::new(), depth_left: max_depth, max_bytes, overflowed: false }
+        Self { out: Vec::with_capacity(1024), depth_left: max_depth, max_bytes, overflowed: false }
     }
 
     pub fn take<'de, D: Deserializer<'de>>(&mut self, deserializer: D) -> Result<Canonical, D::Error> {
@@ -168,7 +194,7 @@ impl Writer {
     }
 
     fn sort_members<E: de::Error>(&mut self, mut members: Vec<(Cow<str>, Range<usize>)>) -> Result<(), E> {
-        let order = |a: &str, b: &str| a.encode_utf16().cmp(b.encode_utf16());
+        let order = |a: &str, b: &str| if a.is_ascii() { a.cmp(b) } else { a.encode_utf16().cmp(b.encode_utf16()) };
         if members.is_sorted_by(|a, b| order(&a.0, &b.0).is_lt()) {
             return Ok(());
         }

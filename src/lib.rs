@@ -4,7 +4,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`canonical`], [`crypto`], [`key_file`], [`text`], [`timestamp`] | primitives |
+//! | [`canonical`], [`crypto`], [`delta`], [`key_file`], [`text`], [`timestamp`] | primitives |
 //! | [`protocol`], [`fields`], [`corroboration`], [`tlog`], [`evidence`], [`dedi`] | the rules, with no I/O and no clock |
 //! | [`store`] | all SQL, and the one writer |
 //! | [`net`] | all outbound traffic, behind one address guard |
@@ -20,6 +20,7 @@ pub mod cli;
 pub mod corroboration;
 pub mod crypto;
 pub mod dedi;
+pub mod delta;
 pub mod evidence;
 pub mod fields;
 pub mod http;

@@ -80,7 +80,21 @@ impl fmt::Display for Timestamp {
         let (year, month, day) = moment.to_calendar_date();
         let (hour, minute, second) = moment.as_hms();
         let (month, milli) = (month as u8, self.0.rem_euclid(1000));
-        write!(f, "{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z")
+        // Answers hold many of these, and padding by `write!` is slow.
+        let mut text = *b"0000-00-00T00:00:00.000Z";
+        for (end, number) in [
+            (4, year as i64),
+            (7, month.into()),
+            (10, day.into()),
+            (13, hour.into()),
+            (16, minute.into()),
+            (19, second.into()),
+            (23, milli),
+        ] {
+            let digits = std::iter::successors(Some(number), |rest| Some(rest / 10)).take_while(|&rest| rest > 0);
+            text[..end].iter_mut().rev().zip(digits).for_each(|(place, rest)| *place += (rest % 10) as u8);
+        }
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -2,22 +2,37 @@
 
 use unicode_script::{Script, UnicodeScript};
 
-/// A word is a run between white space that holds a letter or a digit, or one Han, Hiragana or Katakana character.
-pub fn count_words(text: &str) -> u32 {
-    let (mut words, mut run_counted) = (0, false);
-    for c in text.chars() {
-        let (separates, counts) = if c.is_ascii() {
-            (matches!(c, ' ' | '\t'..='\r'), c.is_ascii_alphanumeric())
-        } else if stands_alone(c) {
-            words += 1;
-            (true, false)
-        } else {
-            (c.is_whitespace(), !run_counted && c.is_alphanumeric())
-        };
-        words += u32::from(counts & !run_counted);
-        run_counted = (run_counted | counts) & !separates;
+/// What each ASCII character does to a run: bit 0 is set if it counts, and bit 1 unless it separates.
+const ASCII: [u8; 128] = {
+    let (mut classes, mut c) = ([0; 128], 0_u8);
+    while c < 128 {
+        classes[c as usize] = c.is_ascii_alphanumeric() as u8 | (!matches!(c, b' ' | b'\t'..=b'\r') as u8) << 1;
+        c += 1;
     }
-    words
+    classes
+};
+
+/// A word is a run between white space that holds a letter or a digit, or one Han, Hiragana or Katakana character.
+pub fn count_words(mut text: &str) -> u32 {
+    let (mut words, mut run_counted) = (0, 0);
+    loop {
+        // Without a branch for each character, since word lengths cannot be predicted.
+        let ascii = encoding_rs::Encoding::ascii_valid_up_to(text.as_bytes());
+        for class in text.as_bytes()[..ascii].iter().map(|&c| u32::from(ASCII[usize::from(c & 127)])) {
+            words += class & !run_counted & 1;
+            run_counted = (run_counted | class) & class >> 1;
+        }
+        let mut rest = text[ascii..].chars();
+        let Some(c) = rest.next() else { return words };
+        text = rest.as_str();
+        if stands_alone(c) {
+            (words, run_counted) = (words + 1, 0);
+        } else if c.is_whitespace() {
+            run_counted = 0;
+        } else if run_counted == 0 && c.is_alphanumeric() {
+            (words, run_counted) = (words + 1, 1);
+        }
+    }
 }
 
 fn stands_alone(c: char) -> bool {

@@ -153,7 +153,7 @@ impl Hub {
         if sheet.log_size >= head.size {
             return Ok(sheet);
         }
-        for newer in self.node.store.latest(target_id, sheet.log_size).await? {
+        for newer in self.node.store.latest(target_id, sheet.log_size..head.size).await? {
             sheet.newest_leaf = sheet.newest_leaf.max(Some(newer.leaf));
             let latest = Arc::make_mut(&mut sheet.latest);
             match latest.binary_search_by_key(&Listed::order(&newer.reading.observer_id), |known| {

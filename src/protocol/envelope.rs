@@ -1,9 +1,6 @@
 //! The signed envelope of a reading: the members that the hub reads, and how an observer writes one.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, HashSet},
-};
+use std::collections::{BTreeMap, HashSet};
 
 use base64::Engine;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -12,7 +9,7 @@ use url::Url;
 
 use super::{Code, Identity, MAX_FETCHES, Profile, Refusal, Robots, check_kind, tasks::Task};
 use crate::{
-    canonical::{Canonical, Text, object, to_json},
+    canonical::{Canonical, Text, members, object, to_json},
     crypto::{BASE64, Digest, PublicKey, SecretKey},
     fields::{Cells, Fields, PageCache, Response},
     timestamp::Timestamp,
@@ -70,14 +67,14 @@ fn objects<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Fetch>, D::
     Ok(Vec::<Row>::deserialize(deserializer)?.into_iter().map(|row| row.0).collect())
 }
 
-/// Names in lower case. What is not an object, such as PHP's `[]`, has none.
-fn header_map(headers: Option<&RawValue>) -> BTreeMap<Cow<'_, str>, &RawValue> {
-    let headers: Option<BTreeMap<Text, &RawValue>> = headers.and_then(|raw| serde_json::from_str(raw.get()).ok());
-    let lower_case = |(Text(name), value)| match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        true => (name.to_ascii_lowercase().into(), value),
-        false => (name, value),
-    };
-    headers.into_iter().flatten().map(lower_case).collect()
+/// What is not an object, such as PHP's `[]`, has none.
+fn header_list(headers: Option<&RawValue>) -> Vec<(Text<'_>, &RawValue)> {
+    headers.and_then(|raw| members(raw.get()).ok()).unwrap_or_default()
+}
+
+/// With the names in lower case.
+fn header_map(headers: Option<&RawValue>) -> BTreeMap<String, &RawValue> {
+    header_list(headers).into_iter().map(|(Text(name), value)| (name.to_ascii_lowercase(), value)).collect()
 }
 
 /// Some clients keep a header's values in an array, or a number as one.
@@ -94,15 +91,16 @@ impl Fetch {
 
     pub fn headers(&self) -> BTreeMap<String, String> {
         let headers = header_map(self.headers.as_deref()).into_iter();
-        headers.filter_map(|(name, value)| Some((name.into(), header_text(value)?))).collect()
+        headers.filter_map(|(name, value)| Some((name, header_text(value)?))).collect()
     }
 
     fn cells(&self, target: &Url, body: Option<(Digest, &[u8])>, pages: &PageCache) -> Cells {
         let (None, Some(status)) = (self.error(), self.status) else {
             return Cells::of_failure(self.error().unwrap_or_default());
         };
-        let headers = header_map(self.headers.as_deref());
-        let header = |name: &str| header_text(headers.get(name)?);
+        let headers = header_list(self.headers.as_deref());
+        let header =
+            |name: &str| header_text(headers.iter().rfind(|(Text(found), _)| found.eq_ignore_ascii_case(name))?.1);
         let response = Response { status, url_final: self.url_final.as_deref(), header: &header, body };
         Cells::of_response(target, &response, pages)
     }
@@ -144,17 +142,23 @@ impl Envelope {
 
     /// The hash of the profiles that were used, if it is the one that the envelope claims.
     pub fn profile_used(&self) -> Option<Digest> {
-        #[derive(Serialize)]
-        struct Used<'a> {
-            headers: BTreeMap<Cow<'a, str>, &'a RawValue>,
-            id: &'a str,
+        // Canonical wherever it could match: a profile's names are ASCII, and the values are canonical text.
+        fn digest<'a, H: Serialize>(fetches: &'a [Fetch], headers: impl Fn(Option<&'a RawValue>) -> H) -> Digest {
+            #[derive(Serialize)]
+            struct Used<'a, H> {
+                headers: H,
+                id: &'a str,
+            }
+            let used = |fetch: &'a Fetch| Used {
+                headers: headers(fetch.request.as_ref().and_then(|r| r.headers.as_deref())),
+                id: &fetch.identity,
+            };
+            Digest::of(to_json(&fetches.iter().map(used).collect::<Vec<_>>()))
         }
-        fn used(fetch: &Fetch) -> Used<'_> {
-            Used { headers: header_map(fetch.request.as_ref().and_then(|r| r.headers.as_deref())), id: &fetch.identity }
-        }
-        // Canonical already wherever it could match: a profile's names are ASCII, and the values are canonical text.
-        let digest = Digest::of(to_json(&self.fetches.iter().map(used).collect::<Vec<_>>()));
-        (self.profile_sha256.as_ref()?.parse() == Ok(digest)).then_some(digest)
+        let claimed = self.profile_sha256.as_ref()?.parse().ok()?;
+        // Nearly every observer repeats the headers just as it was given them.
+        (digest(&self.fetches, |as_sent| as_sent) == claimed || digest(&self.fetches, header_map) == claimed)
+            .then_some(claimed)
     }
 
     /// Derives every cell, given a way to the attached bodies.

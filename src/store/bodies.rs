@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     crypto::Digest,
-    protocol::{Body, Reading},
+    delta,
+    protocol::{Body, MAX_BODY_BYTES, Reading},
     timestamp::Timestamp,
 };
 
@@ -49,8 +50,11 @@ impl StoredBody {
     }
 
     pub fn open(&self) -> Result<Body> {
-        let base = self.base.as_ref().map_or(Ok(Vec::new()), |base| packing::unpack(base, &[]));
-        let body = base.and_then(|base| packing::unpack(&self.packed, &base)).ok().map(Body::new);
+        let bytes = packing::unpack(&self.packed).ok().and_then(|bytes| match &self.base {
+            Some(base) => delta::decode(&bytes, &packing::unpack(base).ok()?, MAX_BODY_BYTES),
+            None => Some(bytes),
+        });
+        let body = bytes.map(Body::new);
         let damaged = || Error::Damaged(format!("the body {} is not what was stored", self.sha256));
         body.filter(|body| body.sha256() == self.sha256).ok_or_else(damaged)
     }
@@ -131,7 +135,7 @@ impl Store {
         );
         let packed: Vec<Vec<u8>> =
             select.bind(&b""[..]).bind(target_id).bind(BASES_PER_TARGET as i64).fetch_all(&self.readers).await?;
-        let bases = packed.iter().filter_map(|packed| packing::unpack(packed, &[]).ok()).map(Body::new);
+        let bases = packed.iter().filter_map(|packed| packing::unpack(packed).ok()).map(Body::new);
         self.bodies.bases.insert(target_id, Arc::new(bases.collect()));
         Ok(())
     }

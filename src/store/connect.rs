@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, sync::Mutex as Lock, time::Duration};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::{AnyConnection, AnyPool, ConnectOptions, Executor, any::AnyConnectOptions, any::AnyPoolOptions};
 
-use super::{Error, Head, Result, Store, sql::Dialect, transaction::LIVE};
+use super::{Error, Result, Store, head::HeadReader, sql::Dialect, transaction::LIVE};
 use crate::{crypto::PublicKey, protocol::Profile, timestamp::millis};
 
 /// Each schema version's script, for SQLite and for PostgreSQL. Released ones never change.
@@ -169,15 +169,14 @@ impl Store {
             readers: location.pool(READERS, READ_PATIENCE)?,
             writer,
             dialect: location.dialect(),
+            head: HeadReader::new(file.as_deref()).map_err(|error| cannot_open(&error))?,
             file,
             catalog: Default::default(),
             refreshing: Default::default(),
-            checks_started: Default::default(),
-            last_check: (0, Ok(Head::default())).into(),
             readings: Default::default(),
             bodies: Default::default(),
         };
-        store.read_head().await?;
+        store.sync().await?;
         Ok(store)
     }
 

@@ -9,6 +9,7 @@ mod connect;
 mod copy;
 mod dedi;
 mod directory;
+mod head;
 mod leases;
 mod log;
 mod packing;
@@ -22,19 +23,14 @@ mod tasks;
 mod transaction;
 mod writer;
 
-use std::{
-    path::PathBuf,
-    sync::{
-        Arc, RwLock,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::{path::PathBuf, sync::RwLock};
 
 pub use bodies::StoredBody;
 pub use catalog::{Catalog, Target};
 pub use connect::Location;
 pub use dedi::{Listing, Order};
 pub use directory::Activity;
+pub use head::Head;
 pub use log::Proved;
 pub use readings::{Logged, Proof};
 pub use scans::{Outcome as ScanOutcome, Scan};
@@ -85,17 +81,6 @@ impl From<Error> for Refusal {
     }
 }
 
-/// How far the store has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Head {
-    /// Counts transactions.
-    pub version: i64,
-    /// The last transaction that changed the [`Catalog`].
-    pub catalog_version: i64,
-    /// The number of leaves in the log.
-    pub size: i64,
-}
-
 pub struct Store {
     readers: AnyPool,
     /// One connection, so that writes queue here instead of spinning on the database's lock.
@@ -106,35 +91,15 @@ pub struct Store {
     origin: String,
     catalog: RwLock<Catalog>,
     refreshing: Mutex<()>,
-    checks_started: AtomicU64,
-    last_check: Mutex<(u64, Result<Head, Refusal>)>,
+    head: head::HeadReader,
     readings: readings::Cache,
-    bodies: Arc<packing::Packer>,
+    bodies: packing::Packer,
 }
 
 impl Store {
     /// The name of the log.
     pub fn origin(&self) -> &str {
         &self.origin
-    }
-
-    /// The head as of some moment after this call began, with the catalog brought up to it.
-    pub async fn sync(&self) -> Result<Head> {
-        let arrived_during = self.checks_started.load(Ordering::SeqCst);
-        let mut last = self.last_check.lock().await;
-        // All who waited through one check share the next.
-        if last.0 <= arrived_during {
-            let number = self.checks_started.fetch_add(1, Ordering::SeqCst) + 1;
-            *last = (number, self.read_head().await.map_err(Refusal::from));
-        }
-        Ok(last.1.clone()?)
-    }
-
-    async fn read_head(&self) -> Result<Head> {
-        let query = sqlx::query_as("SELECT version, catalog_version, size FROM head");
-        let (version, catalog_version, size) = query.fetch_one(&self.readers).await?;
-        self.refresh_catalog(catalog_version).await?;
-        Ok(Head { version, catalog_version, size })
     }
 
     /// Refuses while the disk has less than `reserve` bytes free.
@@ -149,6 +114,7 @@ impl Store {
     }
 
     pub async fn close(&self) {
+        self.head.close();
         self.readers.close().await;
         self.writer.close().await;
     }

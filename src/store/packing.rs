@@ -1,17 +1,17 @@
 //! Compression. Most new bodies are an earlier one of the same target with a few tokens changed, so they are packed
 //! against that one.
 
-use std::{cell::RefCell, io::Read, sync::Arc};
+use std::{cell::RefCell, sync::Arc};
 
 use quick_cache::{Weighter, sync::Cache};
-use zstd::{bulk::Compressor, zstd_safe::CParameter};
+use zstd::bulk::{Compressor, Decompressor};
 
 use super::{Error, Result};
-use crate::{crypto::Digest, protocol::Body};
+use crate::{crypto::Digest, delta, protocol::Body};
 
 const LEVEL: i32 = 1;
-/// Room for a base and a body of the largest size.
-const WINDOW_LOG: u32 = 22;
+/// More than the largest document, and a bound on what a damaged frame can ask for.
+const MAX_UNPACKED_BYTES: usize = 64 << 20;
 /// A page, its mobile or regional form, and a block page.
 pub(super) const BASES_PER_TARGET: usize = 3;
 const BASE_CACHE_BYTES: u64 = 32 << 20;
@@ -21,30 +21,19 @@ const MIN_BYTES_FOR_A_BASE: usize = 512;
 const CLEAR_GAIN: usize = 32;
 
 thread_local! {
-    static ALONE: RefCell<Compressor<'static>> = RefCell::new(compressor(&[]));
-    static AGAINST: RefCell<Compressor<'static>> =
-        RefCell::new(compressor(&[CParameter::EnableLongDistanceMatching(true), CParameter::WindowLog(WINDOW_LOG)]));
-}
-
-fn compressor(parameters: &[CParameter]) -> Compressor<'static> {
-    let mut compressor = Compressor::new(LEVEL).expect("the level is valid");
-    parameters.iter().try_for_each(|&parameter| compressor.set_parameter(parameter)).expect("the parameters are valid");
-    compressor
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(LEVEL).expect("the level is valid"));
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
 pub(super) fn pack(bytes: &[u8]) -> Vec<u8> {
-    ALONE.with_borrow_mut(|zstd| zstd.compress(bytes)).expect("compressing in memory succeeds")
+    let packed = COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(bytes));
+    // The buffer was made for the worst case.
+    packed.expect("compressing in memory succeeds").into_boxed_slice().into()
 }
 
-fn pack_against(bytes: &[u8], base: &[u8]) -> Vec<u8> {
-    AGAINST.with_borrow_mut(|zstd| zstd.compress_with_prefix(bytes, base)).expect("compressing in memory succeeds")
-}
-
-/// `base` is empty for what was packed alone.
-pub(super) fn unpack(packed: &[u8], base: &[u8]) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let unpacked = zstd::Decoder::with_ref_prefix(packed, base).and_then(|mut decoder| decoder.read_to_end(&mut bytes));
-    unpacked.map(|_| bytes).map_err(|error| Error::Damaged(format!("it cannot be unpacked: {error}")))
+pub(super) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
+    let bytes = DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(packed, MAX_UNPACKED_BYTES));
+    bytes.map_err(|error| Error::Damaged(format!("it cannot be unpacked: {error}")))
 }
 
 /// A body on its way to the writer, which decides under the lock what is still true of it.
@@ -89,8 +78,7 @@ impl Packer {
         let bases = self.bases.get(&target_id).unwrap_or_default();
         let others = bases.iter().filter(|base| base.sha256() != body.sha256());
         let nearest = others.clone().min_by_key(|base| base.bytes().len().abs_diff(bytes.len()));
-        let against = nearest.map(|base| (Some(base.sha256()), pack_against(bytes, base.bytes())));
-        let against = match against {
+        let against = match nearest.map(|base| (Some(base.sha256()), pack(&delta::encode(bytes, base.bytes())))) {
             Some(against) if against.1.len() * CLEAR_GAIN < bytes.len() => return against,
             against => against,
         };

@@ -1,21 +1,65 @@
 //! Reading readings back. One never changes, so it is cached by its leaf.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::Range,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result, Store, packing, sql::Json};
 use crate::{
-    canonical::{Canonical, to_json},
+    canonical::Canonical,
     crypto::Digest,
     protocol::{Reading, github::Token},
 };
 
-pub(super) struct Cache(pub quick_cache::sync::Cache<i64, Arc<Reading>>);
+/// A busy hub's readers are seldom further behind than this.
+const RECENT_LEAVES: usize = 2048;
+
+pub(super) struct Cache {
+    by_leaf: quick_cache::sync::Cache<i64, Arc<Reading>>,
+    recent: Mutex<Recent>,
+}
+
+/// An unbroken run of leaves that this process's writer appended, so that asking what is new takes no query.
+#[derive(Default)]
+struct Recent {
+    end: i64,
+    /// Each reading's target and the leaf that it replaced, if it became its observer's latest.
+    leaves: VecDeque<Option<(i64, i64)>>,
+}
 
 impl Default for Cache {
     fn default() -> Self {
-        Self(quick_cache::sync::Cache::new(4096))
+        Self { by_leaf: quick_cache::sync::Cache::new(4096), recent: Mutex::default() }
+    }
+}
+
+impl Cache {
+    /// After the commit. `previous` is none for a reading that arrived too late to be the latest.
+    pub fn note(&self, leaf: i64, target_id: i64, previous: Option<i64>, reading: Arc<Reading>) {
+        self.by_leaf.insert(leaf, reading);
+        let recent = &mut *self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if recent.end != leaf {
+            recent.leaves.clear();
+        } else if recent.leaves.len() == RECENT_LEAVES {
+            recent.leaves.pop_front();
+        }
+        recent.leaves.push_back(previous.map(|previous| (target_id, previous)));
+        recent.end = leaf + 1;
+    }
+
+    fn became_latest(&self, target_id: i64, leaves: &Range<i64>) -> Option<Vec<(i64, i64)>> {
+        let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let skipped = usize::try_from(leaves.start - (recent.end - recent.leaves.len() as i64))
+            .ok()
+            .filter(|_| leaves.end <= recent.end)?;
+        let of_target = |(leaf, noted): (i64, &Option<(i64, i64)>)| {
+            noted.filter(|noted| noted.0 == target_id).map(|noted| (leaf, noted.1))
+        };
+        Some(leaves.clone().zip(recent.leaves.range(skipped..)).filter_map(of_target).collect())
     }
 }
 
@@ -30,11 +74,13 @@ pub struct Proof {
 
 impl Proof {
     pub(super) fn pack(&self) -> Vec<u8> {
-        packing::pack(&to_json(self))
+        let mut json = Vec::with_capacity(self.envelope.text().len() + 128);
+        serde_json::to_writer(&mut json, self).expect("our own types serialise");
+        packing::pack(&json)
     }
 
     pub(super) fn unpack(packed: &[u8]) -> Result<Self> {
-        serde_json::from_slice(&packing::unpack(packed, &[])?)
+        serde_json::from_slice(&packing::unpack(packed)?)
             .map_err(|error| Error::Damaged(format!("it is not an envelope: {error}")))
     }
 }
@@ -51,7 +97,7 @@ pub struct Logged {
 impl Store {
     /// The readings at these leaves, in the same order.
     pub async fn readings(&self, leaves: &[i64]) -> Result<Vec<Arc<Reading>>> {
-        let cached: Vec<_> = leaves.iter().map(|leaf| self.readings.0.get(leaf)).collect();
+        let cached: Vec<_> = leaves.iter().map(|leaf| self.readings.by_leaf.get(leaf)).collect();
         let missing: Vec<(i64,)> =
             leaves.iter().zip(&cached).filter(|pair| pair.1.is_none()).map(|pair| (*pair.0,)).collect();
         let mut loaded = HashMap::new();
@@ -60,7 +106,7 @@ impl Store {
             for (leaf, Json(reading)) in
                 query.fetch::<(i64, Json<Arc<Reading>>)>(&mut *self.readers.acquire().await?).await?
             {
-                self.readings.0.insert(leaf, reading.clone());
+                self.readings.by_leaf.insert(leaf, reading.clone());
                 loaded.insert(leaf, reading);
             }
         }
@@ -88,10 +134,14 @@ impl Store {
         leaves.iter().map(|leaf| Proof::unpack(packed.get(leaf).map_or(&[], |packed| packed))).collect()
     }
 
-    /// A target's latest readings, as far as they were logged at `from_leaf` or later.
-    pub async fn latest(&self, target_id: i64, from_leaf: i64) -> Result<Vec<Logged>> {
+    /// The readings of a target that became their observers' latest within `leaves`, and perhaps after. Where an observer
+    /// has several, the last one counts.
+    pub async fn latest(&self, target_id: i64, leaves: Range<i64>) -> Result<Vec<Logged>> {
+        if let Some(rows) = self.readings.became_latest(target_id, &leaves) {
+            return self.logged(rows).await;
+        }
         let select = sqlx::query_as("SELECT leaf, previous FROM latest WHERE target_id = $1 AND leaf >= $2");
-        self.logged(select.bind(target_id).bind(from_leaf).fetch_all(&self.readers).await?).await
+        self.logged(select.bind(target_id).bind(leaves.start).fetch_all(&self.readers).await?).await
     }
 
     async fn logged(&self, rows: Vec<(i64, i64)>) -> Result<Vec<Logged>> {

@@ -37,7 +37,7 @@ impl Document {
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {
-        packing::unpack(&self.packed, &[])
+        packing::unpack(&self.packed)
     }
 }
 

@@ -76,17 +76,21 @@ impl Store {
     async fn write_all(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
         let mut waiting = Vec::new();
         while !waiting.is_empty() || queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
+            // Requests that are ready to run get to join the batch. With none, this costs nothing.
+            while waiting.len() < MAX_BATCH {
+                tokio::task::yield_now().await;
+                let before = waiting.len();
+                waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - before));
+                if waiting.len() == before {
+                    break;
+                }
+            }
             // One statement cannot change a row twice, so an observer's second reading of a target waits a turn.
             let mut seen = HashSet::new();
             let is_first =
                 |job: &mut Job| seen.insert((job.prepared.target_id, job.prepared.reading.observer_id.clone()));
             let batch = waiting.extract_if(.., is_first).collect();
             self.write_batch(batch).await;
-            while waiting.len() < MAX_BATCH
-                && let Ok(job) = queue.try_recv()
-            {
-                waiting.push(job);
-            }
         }
     }
 
@@ -134,11 +138,18 @@ impl Store {
         if new.is_empty() {
             return Ok(settled.into_iter().flatten().collect());
         }
-        let (body_bytes, proofs) = (tx.put_readings(&new).await?, tx.proofs());
+        let attached = new.iter().map(|&(leaf, p)| Attached {
+            target_id: p.target_id,
+            leaf,
+            received_at: p.reading.received_at,
+            bodies: &p.bodies,
+        });
+        let body_bytes = tx.put_bodies(&attached.collect::<Vec<_>>()).await?;
+        let (previous, proofs) = (tx.put_readings(&new).await?, tx.proofs());
         tx.commit().await?;
 
         let mut stored = new.into_iter().zip(proofs).zip(body_bytes).map(|(((leaf, prepared), proved), body_bytes)| {
-            self.readings.0.insert(leaf, prepared.reading.clone());
+            self.readings.note(leaf, prepared.target_id, previous.get(&leaf).copied(), prepared.reading.clone());
             prepared.bodies.iter().for_each(|packed| self.bodies.stored.insert(packed.body.sha256(), ()));
             let stored_bytes = body_bytes + prepared.leaf.len() + prepared.summary.len() + prepared.proof.len();
             Ok(Accepted::Stored { reading: prepared.reading.clone(), proved, stored_bytes })
@@ -154,8 +165,8 @@ impl Store {
 }
 
 impl Transaction {
-    /// Gives the bytes of bodies that each reading added.
-    async fn put_readings(&mut self, new: &[(i64, &Prepared)]) -> Result<Vec<usize>> {
+    /// Gives, for each leaf that is now its observer's latest, the one that it replaced.
+    async fn put_readings(&mut self, new: &[(i64, &Prepared)]) -> Result<HashMap<i64, i64>> {
         let (sql, version) = (self.dialect, self.head.version);
         let upsert = "INSERT INTO latest VALUES {rows} ON CONFLICT (target_id, observer_id) DO UPDATE
                       SET previous = latest.leaf, leaf = excluded.leaf, at = excluded.at, recheck = 0, version = excluded.version
@@ -183,12 +194,6 @@ impl Transaction {
             .map(|((id, asn), (count, first))| (id, asn, Json(&first.arrived_from), count, first.received_at));
         sql.many(upsert, activity).execute(&mut self.db).await?;
 
-        let attached = new.iter().map(|&(leaf, p)| Attached {
-            target_id: p.target_id,
-            leaf,
-            received_at: p.reading.received_at,
-            bodies: &p.bodies,
-        });
-        self.put_bodies(&attached.collect::<Vec<_>>()).await
+        Ok(previous)
     }
 }

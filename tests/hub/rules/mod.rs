@@ -5,6 +5,7 @@ mod blockers;
 mod canonical;
 mod causes;
 mod dedi;
+mod deltas;
 mod parsers;
 mod targets;
 mod words;

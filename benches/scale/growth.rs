@@ -1,0 +1,108 @@
+//! Every route and command on a store and on one a hundred times its size.
+//!
+//! In both, a target has 20 observers and 100 readings, so answers are of one size. `SCALE` sets the factor.
+
+use futures_util::{StreamExt, stream};
+use observer_hub::{protocol::TargetUrl, timestamp::Clock};
+use reqwest::Method;
+
+use crate::{floor, median, memory, support::*, time, time_command};
+
+const OBSERVERS_OF_A_TARGET: usize = 20;
+const ROUNDS: usize = 5;
+const TURNS: usize = 31;
+
+fn url(target: usize) -> String {
+    format!("https://site-{target}.example/")
+}
+
+fn without_bodies(observer: &TestObserver, target: usize) -> Value {
+    let mut reading = observer.reading(&url(target), |_| Page::of(""));
+    reading["bodies"] = json!([]);
+    reading
+}
+
+/// Each hundred targets are read by twenty observers of their own.
+async fn fill(scale: usize) -> (Storage, Vec<TestObserver>, usize) {
+    let storage = Storage::new().await;
+    let profile: Vec<Value> = (0..4).map(|number| json!({"id": format!("bot-{number}"), "headers": {"user-agent": "x".repeat(200)}})).collect();
+    storage.file("profiles.json", json!(profile).to_string());
+    let hub = TestHub::start_on(storage, Clock::system(), &["--no-rate-limits", "--watch="]).await.unwrap();
+    let targets: Vec<TargetUrl> = (0..100 * scale).map(|target| url(target).parse().unwrap()).collect();
+    hub.hub.node.store.set_watched(&targets, true, hub.clock.now()).await.unwrap();
+    let mut observers = Vec::new();
+    for number in 0..OBSERVERS_OF_A_TARGET * scale {
+        observers.push(hub.observer(&number.to_string(), ADDRESSES[number % 3]).await);
+    }
+    let readings = (0..ROUNDS).flat_map(|_| 0..targets.len() * OBSERVERS_OF_A_TARGET).map(|turn| {
+        let target = turn / OBSERVERS_OF_A_TARGET;
+        let (observer, hub) = (observers[target / 100 * OBSERVERS_OF_A_TARGET + turn % OBSERVERS_OF_A_TARGET].clone(), hub.hub.clone());
+        tokio::spawn(async move { hub.submit(without_bodies(&observer, target).to_string().into(), observer.address.parse().ok()).await.unwrap() })
+    });
+    stream::iter(readings).buffer_unordered(256).for_each(async |done| drop(done.unwrap())).await;
+    hub.hub.assess().await.unwrap();
+    let envelope_bytes = without_bodies(&observers[0], 0)["envelope"].to_string().len();
+    (hub.stop().await, observers, envelope_bytes)
+}
+
+async fn routes(hub: &Client, observers: &[TestObserver], scale: usize) -> Vec<(String, f64)> {
+    let get = async |route: String| time(async { assert_eq!(hub.get(&route).await.status, 200, "{route}") }).await;
+    let mut times = Vec::new();
+    // Each turn asks about another site or observer, and the first three routes about different ones, so no cache answers.
+    #[rustfmt::skip]
+    let templates = [
+        "/api/corroboration?domain=SITE", "/api/history?domain=SITE", "/site/SITE", "/site/SITE/badge.svg", "/api/evidence?domain=SITE",
+        "/api/v1/verdict/threshold?domain=SITE", "/", "/?q=site-1", "/api/sites", "/api/sites?format=csv", "/feed.atom",
+        "/.well-known/crawlcheck-observers.json?limit=20", "/.well-known/crawlcheck-observers.json", "/api/v1/observers/mesh", "/observers",
+        "/observers?q=ind:7", "/observers/ind:NUMBER", "/protocol", "/status", "/api/docs", "/metrics", "/log/checkpoint",
+        "/log/tile/entries/001", "/log/tile/1/000.p/30", "/.well-known/dedi.index.json", "/dedi/lookup/HUB/observers/ind:NUMBER",
+    ];
+    for (position, template) in templates.into_iter().enumerate() {
+        let route = |turn: usize| {
+            let site = format!("site-{}.example", (position % 3 * TURNS + turn) * scale);
+            template.replace("SITE", &site).replace("NUMBER", &(turn % OBSERVERS_OF_A_TARGET).to_string()).replace("HUB", hub.domain())
+        };
+        times.push((template.into(), median(TURNS, async |turn| get(route(turn)).await).await));
+    }
+    let observer = |turn: usize| observers[turn % OBSERVERS_OF_A_TARGET].at(hub);
+    let submit = async |turn| {
+        let request = observer(turn).request(Method::POST, "/api/observe/signed").body(without_bodies(&observer(turn), turn).to_string());
+        time(async { Answer::to(request).await.ok() }).await
+    };
+    times.push(("tasks".into(), median(OBSERVERS_OF_A_TARGET, async |turn| time(async { assert_eq!(observer(turn).ask("").await.status, 200) }).await).await));
+    times.push(("a submission".into(), median(TURNS * 3, submit).await));
+    times
+}
+
+async fn measure(scale: usize) -> Vec<(String, f64)> {
+    let (storage, observers, envelope_bytes) = fill(scale).await;
+    let (mut started, flags) = (None, ["--no-rate-limits", "--watch="]);
+    let mut times = vec![("start-up".into(), time(async { started = Some(Process::serve(&storage, &flags).await) }).await)];
+    let (process, hub) = started.unwrap();
+    times.push(("memory after start-up (MB)".into(), memory(process.id(), "VmRSS:").unwrap()));
+    times.extend(routes(&hub, &observers, scale).await);
+    times.push(("report".into(), time_command(command().args(["report", "--hub", &hub.url])).await.0));
+    times.push(("audit --hub".into(), time_command(command().args(["audit", "--hub", &hub.url])).await.0));
+    process.terminate().await;
+
+    let (backup, restored) = (storage.path("backup").display().to_string(), Storage::new().await);
+    for arguments in [&["target", "list"][..], &["target", "add", "new.example"], &["observer", "list"], &["observer", "trust", "1"], &["backup", &backup]] {
+        let name = arguments[..arguments.len().min(2)].join(" ").replace(&backup, "DEST");
+        times.push((name, time_command(command().args(arguments).args(storage.flags())).await.0));
+    }
+    times.push(("restore BACKUP".into(), time_command(command().args(["restore", &backup]).args(restored.flags())).await.0));
+    let (audit, peak) = time_command(command().arg("audit").args(storage.flags())).await;
+    let (readings, cores) = (100 * scale * OBSERVERS_OF_A_TARGET * ROUNDS, std::thread::available_parallelism().unwrap().get());
+    let signatures = floor::signature_check(envelope_bytes) * readings as f64 / cores as f64;
+    times.extend([("audit", audit), ("its signature checks alone, on all cores", signatures), ("its peak memory (MB)", peak)].map(|(name, figure)| (name.into(), figure)));
+    times
+}
+
+pub async fn run() {
+    let scale = std::env::var("SCALE").map_or(100, |scale| scale.parse().expect("SCALE is a number"));
+    let (small, large) = (measure(1).await, measure(scale).await);
+    println!("\n| ms | 10,000 readings | {scale} times that | Ratio |\n|---|---|---|---|");
+    for ((name, small), (_, large)) in small.into_iter().zip(large) {
+        println!("| {name} | {small:.2} | {large:.2} | {:.1} |", large / small);
+    }
+}
