@@ -6,6 +6,8 @@
 //! The format is stored, so it never changes: steps of three little-endian `u32`s (the length of some new bytes, then
 //! where in the base to copy from and how much), each followed by those new bytes.
 
+use std::ops::Range;
+
 use memchr::memmem;
 
 /// A match must start with this many equal bytes. Shorter ones recur all over a page.
@@ -14,6 +16,8 @@ const ANCHOR: usize = 32;
 const NEAR: usize = 1024;
 /// A difference longer than this may be text that moved, so the whole base is searched.
 const MOVED: usize = 256;
+/// Several copies in a row that are shorter than this may all be from the wrong item of a list.
+const SURE: usize = 512;
 /// Searching stops after this many times the base's length, which bounds the work on any input.
 const SEARCH_PASSES: usize = 48;
 
@@ -24,31 +28,39 @@ fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
 }
 
-/// The next place where `rest` and the base agree, as a position in each.
+/// Finds `length` bytes of `rest`, from `skipped` on, within `range` of the base. Gives where the match starts in each.
+fn search(
+    rest: &[u8],
+    (skipped, length): (usize, usize),
+    base: &[u8],
+    range: Range<usize>,
+    budget: &mut usize,
+) -> Option<(usize, usize)> {
+    let found = memmem::find(&base[range.clone()], rest.get(skipped..skipped + length).filter(|_| *budget > 0)?);
+    *budget = budget.saturating_sub(found.unwrap_or(range.len()) + length);
+    let found = range.start + found?;
+    let before = rest[..skipped].iter().rev().zip(base[..found].iter().rev()).take_while(|(a, b)| a == b).count();
+    Some((skipped - before, found - before))
+}
+
 fn next_match(rest: &[u8], base: &[u8], expected: usize, budget: &mut usize) -> Option<(usize, usize)> {
-    let mut skipped = 0;
-    loop {
-        let anchor = rest.get(skipped..skipped + ANCHOR)?;
-        let near = expected..base.len().min(expected + skipped + NEAR);
-        for range in [near, 0..if skipped >= MOVED { base.len() } else { 0 }] {
-            let found = memmem::find(&base[range.clone()], anchor);
-            *budget = budget.checked_sub(found.unwrap_or(range.len()) + ANCHOR)?;
-            if let Some(found) = found.map(|offset| range.start + offset) {
-                let before =
-                    rest[..skipped].iter().rev().zip(base[..found].iter().rev()).take_while(|(a, b)| a == b).count();
-                return Some((skipped - before, found - before));
-            }
-        }
-        skipped += (ANCHOR / 2).max(skipped / 2);
-    }
+    let skips = std::iter::successors(Some(0), |skipped| Some(skipped + (ANCHOR / 2).max(skipped / 2)));
+    skips.take_while(|&skipped| skipped < rest.len()).find_map(|skipped| {
+        let near = search(rest, (skipped, ANCHOR), base, expected..base.len().min(expected + skipped + NEAR), budget);
+        near.or_else(|| (skipped >= MOVED).then(|| search(rest, (skipped, ANCHOR), base, 0..base.len(), budget))?)
+    })
 }
 
 /// Both must be shorter than 4 GiB.
 pub fn encode(body: &[u8], base: &[u8]) -> Vec<u8> {
     let (mut delta, mut rest, mut expected, mut budget) = (Vec::new(), body, 0, SEARCH_PASSES * base.len());
+    let mut short_copies: usize = 0;
     while !rest.is_empty() {
-        let (new, from) = next_match(rest, base, expected, &mut budget).unwrap_or((rest.len(), 0));
+        let seems_lost = short_copies >= 4 && short_copies.is_power_of_two();
+        let sure = seems_lost.then(|| search(rest, (ANCHOR, SURE), base, 0..base.len(), &mut budget)).flatten();
+        let (new, from) = sure.or_else(|| next_match(rest, base, expected, &mut budget)).unwrap_or((rest.len(), 0));
         let copied = common_prefix(&rest[new..], &base[from..]);
+        short_copies = if copied < SURE { short_copies + 1 } else { 0 };
         delta.extend([new, from, copied].into_iter().flat_map(|number| (number as u32).to_le_bytes()));
         delta.extend_from_slice(&rest[..new]);
         (rest, expected) = (&rest[new + copied..], from + copied);

@@ -25,7 +25,9 @@ fn without_bodies(observer: &TestObserver, target: usize) -> Value {
 /// Each hundred targets are read by twenty observers of their own.
 async fn fill(scale: usize) -> (Storage, Vec<TestObserver>, usize) {
     let storage = Storage::new().await;
-    let profile: Vec<Value> = (0..4).map(|number| json!({"id": format!("bot-{number}"), "headers": {"user-agent": "x".repeat(200)}})).collect();
+    let profile: Vec<Value> = (0..4)
+        .map(|number| json!({"id": format!("bot-{number}"), "headers": {"user-agent": "x".repeat(200)}}))
+        .collect();
     storage.file("profiles.json", json!(profile).to_string());
     let hub = TestHub::start_on(storage, Clock::system(), &["--no-rate-limits", "--watch="]).await.unwrap();
     let targets: Vec<TargetUrl> = (0..100 * scale).map(|target| url(target).parse().unwrap()).collect();
@@ -36,8 +38,13 @@ async fn fill(scale: usize) -> (Storage, Vec<TestObserver>, usize) {
     }
     let readings = (0..ROUNDS).flat_map(|_| 0..targets.len() * OBSERVERS_OF_A_TARGET).map(|turn| {
         let target = turn / OBSERVERS_OF_A_TARGET;
-        let (observer, hub) = (observers[target / 100 * OBSERVERS_OF_A_TARGET + turn % OBSERVERS_OF_A_TARGET].clone(), hub.hub.clone());
-        tokio::spawn(async move { hub.submit(without_bodies(&observer, target).to_string().into(), observer.address.parse().ok()).await.unwrap() })
+        let (observer, hub) =
+            (observers[target / 100 * OBSERVERS_OF_A_TARGET + turn % OBSERVERS_OF_A_TARGET].clone(), hub.hub.clone());
+        tokio::spawn(async move {
+            hub.submit(without_bodies(&observer, target).to_string().into(), observer.address.parse().ok())
+                .await
+                .unwrap()
+        })
     });
     stream::iter(readings).buffer_unordered(256).for_each(async |done| drop(done.unwrap())).await;
     hub.hub.assess().await.unwrap();
@@ -60,16 +67,27 @@ async fn routes(hub: &Client, observers: &[TestObserver], scale: usize) -> Vec<(
     for (position, template) in templates.into_iter().enumerate() {
         let route = |turn: usize| {
             let site = format!("site-{}.example", (position % 3 * TURNS + turn) * scale);
-            template.replace("SITE", &site).replace("NUMBER", &(turn % OBSERVERS_OF_A_TARGET).to_string()).replace("HUB", hub.domain())
+            template
+                .replace("SITE", &site)
+                .replace("NUMBER", &(turn % OBSERVERS_OF_A_TARGET).to_string())
+                .replace("HUB", hub.domain())
         };
         times.push((template.into(), median(TURNS, async |turn| get(route(turn)).await).await));
     }
     let observer = |turn: usize| observers[turn % OBSERVERS_OF_A_TARGET].at(hub);
     let submit = async |turn| {
-        let request = observer(turn).request(Method::POST, "/api/observe/signed").body(without_bodies(&observer(turn), turn).to_string());
+        let request = observer(turn)
+            .request(Method::POST, "/api/observe/signed")
+            .body(without_bodies(&observer(turn), turn).to_string());
         time(async { Answer::to(request).await.ok() }).await
     };
-    times.push(("tasks".into(), median(OBSERVERS_OF_A_TARGET, async |turn| time(async { assert_eq!(observer(turn).ask("").await.status, 200) }).await).await));
+    times.push((
+        "tasks".into(),
+        median(OBSERVERS_OF_A_TARGET, async |turn| {
+            time(async { assert_eq!(observer(turn).ask("").await.status, 200) }).await
+        })
+        .await,
+    ));
     times.push(("a submission".into(), median(TURNS * 3, submit).await));
     times
 }
@@ -77,7 +95,8 @@ async fn routes(hub: &Client, observers: &[TestObserver], scale: usize) -> Vec<(
 async fn measure(scale: usize) -> Vec<(String, f64)> {
     let (storage, observers, envelope_bytes) = fill(scale).await;
     let (mut started, flags) = (None, ["--no-rate-limits", "--watch="]);
-    let mut times = vec![("start-up".into(), time(async { started = Some(Process::serve(&storage, &flags).await) }).await)];
+    let mut times =
+        vec![("start-up".into(), time(async { started = Some(Process::serve(&storage, &flags).await) }).await)];
     let (process, hub) = started.unwrap();
     times.push(("memory after start-up (MB)".into(), memory(process.id(), "VmRSS:").unwrap()));
     times.extend(routes(&hub, &observers, scale).await);
@@ -86,15 +105,28 @@ async fn measure(scale: usize) -> Vec<(String, f64)> {
     process.terminate().await;
 
     let (backup, restored) = (storage.path("backup").display().to_string(), Storage::new().await);
-    for arguments in [&["target", "list"][..], &["target", "add", "new.example"], &["observer", "list"], &["observer", "trust", "1"], &["backup", &backup]] {
+    for arguments in [
+        &["target", "list"][..],
+        &["target", "add", "new.example"],
+        &["observer", "list"],
+        &["observer", "trust", "1"],
+        &["backup", &backup],
+    ] {
         let name = arguments[..arguments.len().min(2)].join(" ").replace(&backup, "DEST");
         times.push((name, time_command(command().args(arguments).args(storage.flags())).await.0));
     }
-    times.push(("restore BACKUP".into(), time_command(command().args(["restore", &backup]).args(restored.flags())).await.0));
+    times.push((
+        "restore BACKUP".into(),
+        time_command(command().args(["restore", &backup]).args(restored.flags())).await.0,
+    ));
     let (audit, peak) = time_command(command().arg("audit").args(storage.flags())).await;
-    let (readings, cores) = (100 * scale * OBSERVERS_OF_A_TARGET * ROUNDS, std::thread::available_parallelism().unwrap().get());
+    let (readings, cores) =
+        (100 * scale * OBSERVERS_OF_A_TARGET * ROUNDS, std::thread::available_parallelism().unwrap().get());
     let signatures = floor::signature_check(envelope_bytes) * readings as f64 / cores as f64;
-    times.extend([("audit", audit), ("its signature checks alone, on all cores", signatures), ("its peak memory (MB)", peak)].map(|(name, figure)| (name.into(), figure)));
+    times.extend(
+        [("audit", audit), ("its signature checks alone, on all cores", signatures), ("its peak memory (MB)", peak)]
+            .map(|(name, figure)| (name.into(), figure)),
+    );
     times
 }
 

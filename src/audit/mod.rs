@@ -1,6 +1,7 @@
 //! Audits: of a store from inside, and of a running hub from outside. Both replay the log by the hub's own rules.
 
 mod answers;
+mod claims;
 mod local;
 mod remote;
 

@@ -29,6 +29,7 @@ pub struct Seen {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Position {
     pub sha256: Digest,
+    pub leaf_hash: Digest,
     pub order: (Timestamp, u64),
 }
 
@@ -171,8 +172,11 @@ impl Remote {
             .map_err(|cause| Fault(format!("leaf {index}: {cause}")))?;
         match leaf.entry {
             Entry::Reading(reading) => {
-                let position =
-                    Position { sha256: reading.sha256, order: (reading.observed_at.min(leaf.received_at), index) };
+                let position = Position {
+                    sha256: reading.sha256,
+                    leaf_hash: tlog::leaf_hash(bytes),
+                    order: (reading.observed_at.min(leaf.received_at), index),
+                };
                 if let Some(since) = &mut self.since_answers {
                     since.insert((reading.url, reading.observer_id, reading.sha256), position);
                 } else {

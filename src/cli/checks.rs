@@ -66,7 +66,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    async fn from_outside(&self, hub: &Url, progress: impl Fn(u64, u64)) -> anyhow::Result<Totals> {
+    async fn audit_hub(&self, hub: &Url, progress: impl Fn(u64, u64)) -> anyhow::Result<Totals> {
         let read = |file: &PathBuf| match std::fs::read(file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             read => serde_json::from_slice::<Seen>(&read?)
@@ -83,7 +83,7 @@ impl Audit {
         Ok(totals)
     }
 
-    async fn from_inside(&self, progress: impl Fn(u64, u64)) -> anyhow::Result<Totals> {
+    async fn audit_store(&self, progress: impl Fn(u64, u64)) -> anyhow::Result<Totals> {
         let store = self.store.open_existing().await.map_err(|error| match error.downcast_ref() {
             Some(store::Error::Damaged(cause)) => Fault(cause.clone()).into(),
             _ => error,
@@ -105,8 +105,8 @@ impl Audit {
             bar.set_position(done);
         };
         let outcome = match &self.hub {
-            Some(hub) => self.from_outside(hub, progress).await,
-            None => self.from_inside(progress).await,
+            Some(hub) => self.audit_hub(hub, progress).await,
+            None => self.audit_store(progress).await,
         };
         bar.finish_and_clear();
         match outcome {

@@ -85,12 +85,16 @@ impl Reading {
         }
     }
 
+    /// Its observer's own guard stopped every fetch, so it says nothing of the site.
+    pub fn is_blank(&self) -> bool {
+        self.fields.values().all(|cells| cells.status.is_none())
+    }
+
     /// Whether every fetch failed or met a fault of the server's.
     pub fn found_site_down(&self) -> bool {
         let is_down =
             |cells: &Cells| status(cells).is_none_or(|status| (500..600).contains(&status)) && !has_blocker(cells);
-        let mut read = self.fields.values().filter(|cells| cells.status.is_some()).peekable();
-        read.peek().is_some() && read.all(is_down)
+        !self.is_blank() && self.fields.values().all(is_down)
     }
 }
 

@@ -131,9 +131,8 @@ impl<'a> Table<'a> {
         listed
     }
 
-    /// At most `size` readings, after that of the observer `after`, and the `after` of the next page.
-    pub fn page(&self, after: Option<&str>, size: usize) -> (Vec<&'a Listed>, Option<&'a str>) {
-        let mut page = if self.listed.len() > size { self.dissent_first() } else { self.listed.iter().collect() };
+    /// At most `size` of these readings, after that of the observer `after`, and the `after` of the next page.
+    pub fn page(mut page: Vec<&'a Listed>, after: Option<&str>, size: usize) -> (Vec<&'a Listed>, Option<&'a str>) {
         if let Some(after) = after {
             page.drain(..page.iter().position(|listed| listed.id() == after).map_or(page.len(), |at| at + 1));
         }
@@ -150,7 +149,8 @@ impl<'a> Table<'a> {
         after: Option<&str>,
         size: usize,
     ) -> Answer<'a> {
-        let (page, next) = self.page(after, size);
+        let all = if self.listed.len() > size { self.dissent_first() } else { self.listed.iter().collect() };
+        let (page, next) = Self::page(all, after, size);
         let shown: Option<HashSet<_>> =
             (page.len() < self.listed.len()).then(|| page.iter().map(|&l| ptr::from_ref(l)).collect());
         let on_page = |cells: &[Cell<'a>]| match &shown {

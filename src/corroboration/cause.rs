@@ -72,7 +72,13 @@ pub fn judge(field: Field, scans: &[Point], sightings: &[Sighting]) -> (Cause, V
     let usual_status = most_common(last(scans, RECENT_SCANS).iter().map(|scan| scan.status));
     let usual: Vec<Point> =
         scans.iter().filter(|s| field == Field::Status || Some(s.status) == usual_status).copied().collect();
-    let apart: Vec<usize> = (0..sightings.len()).filter(|&at| is_apart(field, &usual, &sightings[at])).collect();
+    // A reading can only be held against the usual page if the hub had that page when the reading was made.
+    let is_comparable = |sighting: &Sighting| {
+        let in_force = scans.iter().rfind(|scan| scan.at <= sighting.latest.at);
+        in_force.is_some_and(|scan| field == Field::Status || Some(scan.status) == usual_status)
+    };
+    let stands_apart = |sighting: &Sighting| is_comparable(sighting) && is_apart(field, &usual, sighting);
+    let apart: Vec<usize> = (0..sightings.len()).filter(|&at| stands_apart(&sightings[at])).collect();
     let cause = if !apart.is_empty() {
         Cause::Network
     } else if is_volatile(field, &usual, sightings) {

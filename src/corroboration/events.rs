@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{
-    CLAIM_ONLY, Exclusion, Listed, Table, Verdict, access::Outcome, cause::Cause, finding::describe_cells, is_credible,
-};
+use super::{CLAIM_ONLY, Listed, Table, Verdict, access::Outcome, cause::Cause, finding::describe_cells, is_credible};
 use crate::{
     fields::Field,
     protocol::{Robots, Status},
@@ -42,14 +40,38 @@ enum Trouble {
     Unreachable,
 }
 
+impl Trouble {
+    /// That a page depends on the network in one more field, or one fewer, is no news.
+    fn is_same_happening(&self, other: &Self) -> bool {
+        self == other || matches!((self, other), (Self::Network(one, _), Self::Network(another, _)) if one == another)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Announced {
+    trouble: Trouble,
+    /// The observers that it rests on.
+    witnesses: Vec<String>,
+    /// Neither confirmed any more nor seen to end. If others confirm it later, that is news.
+    dormant: bool,
+}
+
+/// How well a site is read. Strangers alone cannot raise it, so they cannot make it fall.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Coverage {
+    #[default]
+    None,
+    Read,
+    Compared,
+}
+
 /// What has been announced about a site.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
-    /// Each with the observers that it rests on.
-    troubles: Vec<(Trouble, Vec<String>)>,
+    troubles: Vec<Announced>,
     robots: BTreeMap<String, Robots>,
-    /// Whether there were two readings to compare.
-    covered: bool,
+    coverage: Coverage,
 }
 
 /// What a witness says now of a trouble that is no longer confirmed.
@@ -74,7 +96,7 @@ impl Table<'_> {
                 troubles.insert(Trouble::Blocked(identity.into()), witnesses(blocked));
             }
         }
-        for row in self.differences().filter(|row| row.cause == Some(Cause::Network) && row.is_confirmed()) {
+        for row in self.differences().filter(|row| row.is_confirmed_by_network()) {
             // A block makes fields differ too, and is the same happening.
             if !troubles.contains_key(&Trouble::Blocked(row.identity.into())) {
                 let apart = row.apart.iter().map(|cell| cell.listed).collect();
@@ -86,7 +108,7 @@ impl Table<'_> {
 
     fn testimony(&self, trouble: &Trouble, witness: &Listed) -> Testimony {
         let over = match trouble {
-            _ if !witness.counts() => return Testimony::Silent,
+            _ if !witness.counts() || witness.reading.is_blank() => return Testimony::Silent,
             Trouble::Blocked(identity) => witness.reading.outcome(identity) == Outcome::Open,
             Trouble::Unreachable => !witness.reading.found_site_down(),
             Trouble::Network(identity, field) => self.row(identity, *field).is_some_and(|row| {
@@ -103,26 +125,38 @@ impl Table<'_> {
 impl Memory {
     /// Takes in the site as it stands, and gives what there is to announce.
     pub fn update(&mut self, table: &Table) -> Vec<Event> {
-        let mut current = table.troubles();
-        let known = |trouble: &&Trouble| self.troubles.iter().any(|(known, _)| known == *trouble);
-        let started: Vec<Trouble> = current.keys().filter(|trouble| !known(trouble)).cloned().collect();
+        let confirmed = table.troubles();
+        let is_news = |(trouble, witnesses): &(&Trouble, &Vec<String>)| {
+            let continues =
+                |known: &Announced| !known.dormant || witnesses.iter().all(|id| known.witnesses.contains(id));
+            !self.troubles.iter().any(|known| known.trouble.is_same_happening(trouble) && continues(known))
+        };
+        let started: Vec<Trouble> = confirmed.iter().filter(is_news).map(|(trouble, _)| trouble.clone()).collect();
         let mut ended = Vec::new();
-        for (trouble, witnesses) in std::mem::take(&mut self.troubles) {
-            if current.contains_key(&trouble) {
-                continue;
-            }
-            let standing =
-                table.listed.iter().filter(|l| l.status != Status::Revoked && witnesses.iter().any(|id| id == l.id()));
-            let testimonies: Vec<_> = standing.map(|witness| table.testimony(&trouble, witness)).collect();
-            let all = |testimony| !testimonies.is_empty() && testimonies.iter().all(|given| *given == testimony);
-            if all(Testimony::Over) {
-                ended.push(trouble);
-            } else if all(Testimony::Silent) || testimonies.contains(&Testimony::NotOver) {
-                current.insert(trouble, witnesses);
-            }
-        }
+        self.troubles.retain_mut(|known| {
+            let standing = table
+                .listed
+                .iter()
+                .filter(|l| l.status != Status::Revoked && known.witnesses.iter().any(|id| id == l.id()));
+            let saying = |testimony| {
+                standing
+                    .clone()
+                    .filter(|witness| table.testimony(&known.trouble, witness) == testimony)
+                    .collect::<Vec<_>>()
+            };
+            known.dormant = !confirmed.contains_key(&known.trouble);
+            let is_over =
+                known.dormant && !saying(Testimony::Over).is_empty() && !is_credible(&saying(Testimony::NotOver));
+            ended.extend(is_over.then(|| known.trouble.clone()));
+            known.dormant && !is_over && standing.count() > 0
+        });
+        self.troubles.extend(confirmed.into_iter().map(|(trouble, witnesses)| Announced {
+            trouble,
+            witnesses,
+            dormant: false,
+        }));
+        ended.retain(|trouble| !self.troubles.iter().any(|other| other.trouble.is_same_happening(trouble)));
         let mut events = [Self::announce(&started, true), Self::announce(&ended, false)].concat();
-        self.troubles = current.into_iter().collect();
         events.extend(self.robots_change(table));
         events.extend(self.coverage_loss(table));
         events
@@ -183,18 +217,22 @@ impl Memory {
     }
 
     fn coverage_loss(&mut self, table: &Table) -> Option<Event> {
-        let counted: Vec<_> = table.counted().collect();
-        // A reading with other profiles takes effect at once, so a stranger could lose the coverage at will.
-        let walked_out = table.listed.iter().filter(|listed| listed.excluded == Some(Exclusion::OtherProfiles)).count();
-        let lost = self.covered && counted.len() + walked_out < 2;
-        self.covered = !lost && (self.covered || counted.len() >= 2 && is_credible(&counted));
-        lost.then(|| Event {
-            kind: EventKind::CoverageLost,
-            identities: Vec::new(),
-            sentence: format!(
-                "Nothing is being compared any more: the page has {} left.",
-                text::count(counted.len(), "counted reading")
-            ),
-        })
+        // Readings with other profiles are kept in, or a new profile would lose every site's coverage at once.
+        let present: Vec<&Listed> =
+            table.listed.iter().filter(|l| l.fresh && l.status != Status::Revoked && !l.reading.is_blank()).collect();
+        let observers: Vec<&Listed> = present.iter().copied().filter(|listed| !listed.reading.is_primary()).collect();
+        let coverage = match is_credible(&present) {
+            true if present.len() >= 2 && (self.coverage == Coverage::Compared || is_credible(&observers)) => {
+                Coverage::Compared
+            }
+            true => Coverage::Read,
+            false => Coverage::None,
+        };
+        let sentence = match coverage {
+            Coverage::None => "The page is no longer being read by anyone whose word can raise an alarm.",
+            _ => "Nothing is being compared any more: the page has one recent reading left.",
+        };
+        let lost = coverage < std::mem::replace(&mut self.coverage, coverage);
+        lost.then(|| Event { kind: EventKind::CoverageLost, identities: Vec::new(), sentence: sentence.into() })
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Access, AccessState, Listed, Row, Table, cause::Cause, is_credible};
+use super::{Access, AccessState, Listed, Row, Table, Verdict, cause::Cause, is_credible};
 use crate::{fields::Field, text};
 
 /// In order of trouble, worst first. The first three are alarms, and need credible witnesses.
@@ -89,13 +89,15 @@ pub(super) fn describe_cells<'r>(cells: impl IntoIterator<Item = (&'r str, Field
 impl<'a> Table<'a> {
     /// The readings that show the site to be down for everyone, if they can be believed.
     pub(super) fn outage(&self) -> Option<Vec<&'a Listed>> {
-        let (down, up): (Vec<_>, Vec<_>) = self.counted().partition(|listed| listed.reading.found_site_down());
-        let reached_elsewhere =
-            |row: &Row| row.field == Field::Status && row.cause == Some(Cause::Network) && row.is_confirmed();
+        let (down, up): (Vec<_>, Vec<_>) = self
+            .counted()
+            .filter(|listed| !listed.reading.is_blank())
+            .partition(|listed| listed.reading.found_site_down());
+        let reached_elsewhere = |row: &Row| row.field == Field::Status && row.is_confirmed_by_network();
         let everywhere = match self.primary() {
             // The others' readings may be from before the outage.
             Some(primary) => primary.reading.found_site_down() && !self.rows.iter().any(reached_elsewhere),
-            None => up.is_empty(),
+            None => !is_credible(&up),
         };
         (everywhere && is_credible(&down)).then_some(down)
     }
@@ -103,12 +105,14 @@ impl<'a> Table<'a> {
     pub fn finding(&self, access: &[Access]) -> Finding {
         let blocked = |confirmed| access.iter().filter(move |a| a.state.is_blocked() && a.confirmed == confirmed);
         let by_network = |confirmed| {
-            self.differences().filter(move |row| row.cause == Some(Cause::Network) && row.is_confirmed() == confirmed)
+            self.differences()
+                .filter(move |row| row.cause == Some(Cause::Network) && row.is_confirmed_by_network() == confirmed)
         };
         let cells =
             |rows: &mut dyn Iterator<Item = &Row<'a>>| describe_cells(rows.map(|row| (row.identity, row.field)));
         let names = |confirmed| text::list(blocked(confirmed).map(|access| &access.identity));
-        let readings = self.counted().count();
+        let failing = access.iter().filter(|access| access.state == AccessState::Inconclusive);
+        let readings = self.counted().filter(|listed| !listed.reading.is_blank()).count();
 
         let (state, sentence) = if self.listed.is_empty() {
             return Finding::default();
@@ -153,11 +157,19 @@ impl<'a> Table<'a> {
                 State::Inconclusive,
                 "No request got the page, not even a browser's, so nothing can be said about crawlers.".into(),
             )
+        } else if failing.clone().next().is_some() {
+            let names = text::list(failing.map(|access| &access.identity));
+            (
+                State::Inconclusive,
+                format!(
+                    "Requests claiming to be {names} fail or meet an error wherever they were made, while others get the page."
+                ),
+            )
         } else if self.differences().next().is_some() {
             let innocent = self.differences().all(|row| matches!(row.cause, Some(Cause::Volatile | Cause::Changed)));
             let why = if innocent { "because the page itself changes" } else { "and the cause is not known yet" };
             (State::Differs, format!("Readings differ in {}, {why}.", cells(&mut self.differences())))
-        } else if readings == 1 {
+        } else if !self.rows.iter().any(|row| row.verdict == Verdict::Agree) {
             (State::Unconfirmed, "One reading found no block, and there is no other to compare it with yet.".into())
         } else {
             (State::Agrees, format!("All {readings} readings agree, and no identity is blocked."))

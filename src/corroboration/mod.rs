@@ -53,18 +53,21 @@ pub struct Listed {
     pub status: Status,
     pub trusted: bool,
     pub excluded: Option<Exclusion>,
+    /// Within the window, whether or not it counts.
+    fresh: bool,
 }
 
 impl Listed {
     pub fn new(reading: Arc<Reading>, status: Status, trusted: bool, basis: &Basis) -> Self {
+        let fresh = basis.window.is_none_or(|window| basis.now.since(reading.at()) <= window);
         let excluded = if status == Status::Revoked {
             Some(Exclusion::Revoked)
         } else if reading.profile_sha256 != Some(basis.profile_sha256) {
             Some(Exclusion::OtherProfiles)
         } else {
-            basis.window.filter(|&window| basis.now.since(reading.at()) > window).map(|_| Exclusion::Stale)
+            (!fresh).then_some(Exclusion::Stale)
         };
-        Self { reading, status, trusted, excluded }
+        Self { reading, status, trusted, excluded, fresh }
     }
 
     /// Where an observer stands in a list: the primary scan first, then by id.
@@ -94,8 +97,8 @@ fn is_credible(witnesses: &[&Listed]) -> bool {
     witnesses.iter().any(|listed| listed.is_believed_alone()) || known_networks(witnesses.iter().copied()) >= 2
 }
 
-/// The first moment at which one of these readings stops counting.
+/// The first moment at which one of these readings leaves the window.
 pub fn lapses_at(listed: &[Listed], window: Option<Duration>) -> Timestamp {
-    let oldest = listed.iter().filter(|listed| listed.counts()).map(|listed| listed.reading.at()).min();
+    let oldest = listed.iter().filter(|listed| listed.fresh).map(|listed| listed.reading.at()).min();
     oldest.zip(window).map_or(Timestamp(i64::MAX), |(oldest, window)| oldest + window + Duration::from_millis(1))
 }

@@ -167,13 +167,18 @@ impl<'a> Row<'a> {
         self.values.iter().copied().filter(move |cell| Some(cell.value) != reference)
     }
 
+    fn credible_values(cells: &[Cell]) -> usize {
+        by_value(cells).values().filter(|holders| is_credible(holders)).count()
+    }
+
     /// Whether the difference rests on more than one stranger's word.
     pub fn is_confirmed(&self) -> bool {
-        let credible = |cells: &[Cell<'a>]| by_value(cells).values().filter(|holders| is_credible(holders)).count();
-        match self.cause {
-            Some(Cause::Network) => credible(&self.apart) >= 1,
-            _ => credible(&self.values) >= 2,
-        }
+        self.is_confirmed_by_network() || Self::credible_values(&self.values) >= 2
+    }
+
+    /// Whether the cause `network` does.
+    pub fn is_confirmed_by_network(&self) -> bool {
+        Self::credible_values(&self.apart) >= 1
     }
 
     /// The least and the greatest value, where all are numbers.

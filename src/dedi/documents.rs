@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use url::Url;
 
-use super::{Change, Key, Path, Source, State, crawler_of, proof};
+use super::{Change, Key, Path, Source, State, crawler_of, proof, schema};
 use crate::{
     canonical::{Canonical, object},
     crypto::Digest,
@@ -210,6 +210,10 @@ impl File {
 
     /// The registry and its records, if each satisfies the schema. `fetched` is what [`Self::schema_url`] served.
     pub fn into_changes(self, fetched: Option<&[u8]>, source: &Source) -> Result<Vec<Change>, String> {
+        schema::with_room_to_recurse(|| self.check_records(fetched, source))
+    }
+
+    fn check_records(self, fetched: Option<&[u8]>, source: &Source) -> Result<Vec<Change>, String> {
         #[derive(Deserialize)]
         struct Record {
             record_name: String,
@@ -224,7 +228,7 @@ impl File {
         let unusable = |cause: &dyn std::fmt::Display| format!("its schema cannot be used: {cause}");
         let schema = fetched.map_or(Ok(schema), parse).map_err(|cause| unusable(&cause))?;
         let schema = Object::try_from(schema).map_err(|cause| unusable(&cause))?;
-        let validator = jsonschema::validator_for(&schema.0.to_value()).map_err(|error| unusable(&error))?;
+        let validator = schema::validator(&schema.0.to_value()).map_err(|error| unusable(&error))?;
 
         // What changes with every re-issue is left out, so that one that says nothing new is not a new version.
         let content = BTreeMap::from([

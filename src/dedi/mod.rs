@@ -3,6 +3,7 @@
 mod documents;
 pub mod own;
 mod proof;
+mod schema;
 mod source;
 
 use std::collections::HashMap;

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::{Report, Witness};
 use crate::{
     canonical::Canonical,
-    corroboration::{Basis, Listed, Subject, Table},
+    corroboration::{Basis, Listed, Subject, Summary, Table},
     crypto::{BASE64, Digest, PublicKey},
     fields::{self, Fields, PageCache},
     protocol::{Arrival, Body, Entry, Leaf, Profile, Reading, Status, TargetUrl},
@@ -43,6 +43,8 @@ pub struct Evidence {
     identities: Canonical,
     checkpoint: String,
     readings: Vec<Exhibit>,
+    /// How many readings that do not count were left out, because the document would have been too large.
+    pub left_out: usize,
     /// In base64, by hash. Only the operator's copy has them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = HashMap<String, String>)]
@@ -88,6 +90,7 @@ impl Evidence {
             identities,
             checkpoint,
             readings,
+            left_out: 0,
             bodies,
         }
     }
@@ -152,6 +155,9 @@ pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) ->
         pages: PageCache::default(),
         cells_taken_on_trust: 0,
     };
+    if claimed.log_size != examiner.checkpoint.size {
+        return Err("the answer is for another size of the log than its checkpoint".into());
+    }
     let standings = &claimed.observers.observations;
     let ids: Vec<&String> = evidence.readings.iter().map(|exhibit| &exhibit.witness.observer_id).collect();
     if !ids.iter().copied().eq(standings.iter().map(|standing| &standing.observer_id)) {
@@ -183,6 +189,19 @@ pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) ->
     report
         .checked
         .push(format!("{}, and who gets in, follow from those readings", text::count(table.rows.len(), "verdict")));
+    let Summary { agree, differs, unconfirmed, observers, .. } = table.summary();
+    let window =
+        basis.window.map_or("of any age".into(), |window| format!("up to {} old", humantime::format_duration(window)));
+    report.checked.push(format!(
+        "as of {}, with readings {window}: {observers} of {readings} count, and of the fields {agree} agree, {differs} differ and {unconfirmed} are unconfirmed",
+        basis.now
+    ));
+    if evidence.left_out > 0 {
+        report.unconfirmed.push(format!(
+            "{} that the hub says do not count, left out for their size",
+            text::count(evidence.left_out, "reading")
+        ));
+    }
     if examiner.cells_taken_on_trust > 0 {
         let cells = text::count(examiner.cells_taken_on_trust, "cell");
         report
@@ -192,7 +211,7 @@ pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) ->
     report
         .unconfirmed
         .push("the networks (ASNs), the causes of differences and the finding, which are the hub's word".into());
-    report.unconfirmed.push("that no reading is left out or wrongly revoked: `audit --hub` checks that".into());
+    report.unconfirmed.push("that each key is the one that first claimed its id, and that no reading is left out or wrongly revoked: `audit --hub` checks that".into());
     Ok(())
 }
 
@@ -215,7 +234,8 @@ fn compare_answers(claimed: &Canonical, remade: &Canonical) -> Result<(), String
     }
 }
 
-fn first_difference(claimed: &Value, remade: &Value) -> Option<String> {
+/// Where two documents first differ, and how.
+pub fn first_difference(claimed: &Value, remade: &Value) -> Option<String> {
     match (claimed, remade) {
         _ if claimed == remade => None,
         (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) => {
@@ -227,7 +247,7 @@ fn first_difference(claimed: &Value, remade: &Value) -> Option<String> {
             Some(format!("[{}]{}", label.join(" "), first_difference(a, b)?))
         }),
         _ => Some(format!(
-            " it says {}, and the readings give {}",
+            " it says {}, where it should say {}",
             text::cut(&claimed.to_string(), 300),
             text::cut(&remade.to_string(), 300)
         )),

@@ -7,7 +7,7 @@ mod threshold;
 
 pub use binding::{KeyBinding, Witness};
 use bytes::Bytes;
-pub use corroboration::{Evidence, Exhibit};
+pub use corroboration::{Evidence, Exhibit, first_difference};
 pub use document::sign;
 use serde::Deserialize;
 pub use threshold::ThresholdVerdict;

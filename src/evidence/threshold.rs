@@ -119,6 +119,7 @@ impl ThresholdVerdict {
 pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) -> Result<(), String> {
     let ThresholdVerdict { generated_at, statement: claimed, threshold, signers, dissent, .. } = document.read()?;
     let (url, mut seen, mut votes) = (claimed.url.parse::<TargetUrl>()?, HashSet::new(), Vec::new());
+    let mut oldest = generated_at;
     for Signer { network, witness } in &signers {
         let id = &witness.observer_id;
         let authentic =
@@ -127,6 +128,7 @@ pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) ->
         if envelope.task.url.parse().as_ref() != Ok(&url) || statement(envelope).as_ref() != Some(&claimed.values) {
             return Err(format!("the signer {id} did not see what the statement says"));
         }
+        oldest = oldest.min(envelope.clock.observed_at);
         let asn = vote(witness, &envelope.key, network.asn()).filter(|_| seen.insert(id));
         votes.push((asn.ok_or_else(|| format!("{id} is listed twice, or cannot be a signer"))?, &claimed.values[..]));
     }
@@ -143,6 +145,7 @@ pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) ->
         (text::count(signers.len(), "signer"), text::count(threshold.agreeing_networks, "network"));
     let outcome = if threshold.met { "met" } else { "not met" };
     report.checked.push(format!("{signers} on {networks} saw the same of {url}: k = {} is {outcome}", threshold.k));
+    report.checked.push(format!("it was made at {generated_at}, from readings made at {oldest} or later"));
     report.unconfirmed.push("the networks (ASNs) and the list of dissent, which are the hub's word".into());
     Ok(())
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{Reply, Shared, reply};
+use crate::protocol::Refusal;
 
 const SECONDS_BUCKETS: [f64; 7] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0];
 
@@ -44,6 +45,9 @@ async fn health() -> Response {
 #[utoipa::path(get, path = "/readyz", tag = "Operations", responses((status = OK, body = Object)))]
 async fn readiness(State(shared): State<Arc<Shared>>) -> Reply {
     let head = shared.node.store.sync().await?;
+    if !shared.node.store.is_live().await? {
+        return Err(Refusal::overloaded("This hub's store was moved to another database."));
+    }
     Ok(reply::json(&json!({"ok": true, "log_size": head.size, "taking_readings": shared.node.check_space().is_ok()})))
 }
 

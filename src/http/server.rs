@@ -1,6 +1,7 @@
 //! Connections, and what every request goes through on its way to a route and back.
 
 use std::{
+    collections::HashMap,
     convert::Infallible,
     net::IpAddr,
     pin::pin,
@@ -31,11 +32,13 @@ use tower_service::Service;
 use super::extract::{Caller, client_address};
 use crate::{
     net::is_public,
-    node::Node,
+    node::{Node, range_of},
     protocol::{Code, Refusal},
 };
 
 const MAX_CONNECTIONS: usize = 8192;
+/// A trusted proxy may have them all.
+const CONNECTIONS_PER_ADDRESS: usize = MAX_CONNECTIONS / 4;
 /// Also how long a connection may be idle between requests.
 const HEADER_TIME: Duration = Duration::from_secs(20);
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -69,12 +72,14 @@ pub async fn serve(
     let server =
         Arc::new(Server { router, node, trusted_proxies, url_is_loopback, next_request_id, tasks: TaskTracker::new() });
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut shares = HashMap::new();
     let accept = || async { (room.clone().acquire_owned().await, listener.accept().await) };
     while let Some((place, accepted)) = stopping.run_until_cancelled(accept()).await {
         match accepted {
             Ok((stream, peer)) => {
+                let Some(share) = server.share_of(peer.ip(), &mut shares) else { continue };
                 let connection = server.clone().connection(stream, peer.ip(), stopping.child_token());
-                server.tasks.spawn(async move { (connection.await, drop(place)) });
+                server.tasks.spawn(async move { (connection.await, drop((place, share))) });
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -108,6 +113,19 @@ fn has_version(known: &HeaderValue, response: &Response) -> bool {
 }
 
 impl Server {
+    /// An address's connections each hold a reference to one token, so its count says how many there are.
+    fn share_of(&self, peer: IpAddr, shares: &mut HashMap<IpNet, Arc<()>>) -> Option<Arc<()>> {
+        if shares.len() > 2 * MAX_CONNECTIONS {
+            shares.retain(|_, token| Arc::strong_count(token) > 1);
+        }
+        let (peer, token) = (peer.to_canonical(), shares.entry(range_of(peer.to_canonical())).or_default());
+        (Arc::strong_count(token) <= CONNECTIONS_PER_ADDRESS || self.trusts(peer)).then(|| token.clone())
+    }
+
+    fn trusts(&self, peer: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|range| range.contains(&peer))
+    }
+
     async fn connection(self: Arc<Self>, stream: TcpStream, peer: IpAddr, stopping: CancellationToken) {
         // Whatever fails here is the client's loss alone.
         let _ = stream.set_nodelay(true);
@@ -125,7 +143,7 @@ impl Server {
 
     fn notice_misconfiguration(&self, peer: IpAddr, headers: &HeaderMap) {
         let (peer, forwarded) = (peer.to_canonical(), headers.contains_key("x-forwarded-for"));
-        if forwarded && !self.trusted_proxies.iter().any(|range| range.contains(&peer)) && !is_public(peer) {
+        if forwarded && !self.trusts(peer) && !is_public(peer) {
             self.node.notice(UNTRUSTED_PROXY, true);
         }
         let by_another_name = || {

@@ -33,9 +33,11 @@ const RESERVED_BYTES: usize = 24 << 20;
 const SMALL_BYTES: usize = 2 << 20;
 /// The largest submission, with a compressed copy of it.
 const BYTES_PER_ADDRESS: usize = MAX_SUBMISSION_BYTES + (24 << 20);
-/// A body may pause for this long, and after this long must keep up the slowest rate.
+/// A body may fall this far behind the slowest rate, however fast it was before.
 const GRACE: Duration = Duration::from_secs(15);
 const SLOWEST_BYTES_PER_SECOND: usize = 8 * 1024;
+/// The more memory that a body holds, the faster it must come: at a rate that would bring as much again in this time.
+const SECONDS_TO_DOUBLE: usize = 300;
 const INFLATE_STEP: usize = 256 * 1024;
 
 #[derive(Default)]
@@ -93,22 +95,24 @@ impl<const LIMIT: usize> Upload<LIMIT> {
     }
 
     async fn receive(body: &mut Body, share: &mut Share) -> Result<Vec<u8>, Refusal> {
-        let (announced, started) = (body.size_hint().lower().try_into().unwrap_or(usize::MAX), Instant::now());
+        let (announced, mut deadline) =
+            (body.size_hint().lower().try_into().unwrap_or(usize::MAX), Instant::now() + GRACE);
         if announced > LIMIT {
             return Err(Refusal::too_large("The request", LIMIT));
         }
         let mut bytes = Vec::new();
         loop {
-            let earned = Duration::from_secs((bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64);
             let too_slow = |_| Code::Timeout.because("The request's body arrived too slowly. Send it again.");
-            let frame =
-                timeout_at((started + earned).min(Instant::now()) + GRACE, body.frame()).await.map_err(too_slow)?;
+            let frame = timeout_at(deadline, body.frame()).await.map_err(too_slow)?;
             let Some(frame) = frame else { return Ok(bytes) };
             let chunk = frame.map_err(|_| Refusal::malformed("its body broke off"))?.into_data().unwrap_or_default();
             if bytes.len() + chunk.len() > LIMIT {
                 return Err(Refusal::too_large("The request", LIMIT));
             }
             share.grow(chunk.len(), announced)?;
+            let rate = SLOWEST_BYTES_PER_SECOND.max(bytes.len() / SECONDS_TO_DOUBLE);
+            deadline =
+                (deadline + Duration::from_secs_f64(chunk.len() as f64 / rate as f64)).min(Instant::now() + GRACE);
             // Pages that are reserved and never written take no memory.
             bytes.reserve(announced.saturating_sub(bytes.len()));
             bytes.extend_from_slice(&chunk);

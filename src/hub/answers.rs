@@ -137,6 +137,12 @@ impl View {
         to_json(&self.table().answer(&self.subject, &self.basis, self.log_size as u64, after, page_size))
     }
 
+    pub(super) fn keep_counted(&mut self) {
+        let counted = self.latest.iter().zip(&self.listed).filter(|(_, listed)| listed.counts());
+        self.latest = Arc::new(counted.map(|(latest, _)| latest.clone()).collect());
+        self.listed.retain(Listed::counts);
+    }
+
     pub fn lapses_at(&self) -> Timestamp {
         corroboration::lapses_at(&self.listed, self.basis.window)
     }

@@ -1,6 +1,9 @@
 //! Gathers what the signed documents are made from.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
+
+use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Hub, View};
 use crate::{
@@ -13,12 +16,15 @@ use crate::{
 };
 
 /// Of envelopes, and again of bodies. With its proofs and its base64, a document stays within what `verify` reads.
-const MAX_CONTENT_BYTES: usize = evidence::MAX_BYTES / 4;
-const PROOFS_AT_ONCE: usize = 64;
+const MAX_CONTENT_BYTES: usize = evidence::MAX_BYTES / 8;
+/// Making a document takes several times its size, so those above this are made and sent one at a time.
+const LARGE_BYTES: usize = 1 << 20;
+const WAIT_FOR_A_TURN: Duration = Duration::from_secs(10);
+const PROOFS_AT_ONCE: usize = 16;
 
 fn too_large(what: &str) -> Refusal {
     let sentence = format!(
-        "The {what} of this page are over {MAX_CONTENT_BYTES} bytes, too much for one document. Ask for them one by one."
+        "The {what} of this page are over {MAX_CONTENT_BYTES} bytes, too much for one document. /api/observation has each reading."
     );
     Code::TooLarge.because(sentence)
 }
@@ -35,14 +41,31 @@ fn github_binding(token: Token, observer_id: &str, envelope: &Canonical, now: Ti
     }
 }
 
+/// Held by a large document until its last byte is sent.
+type Turn = Option<OwnedSemaphorePermit>;
+
+struct Document {
+    bytes: Vec<u8>,
+    _turn: Turn,
+}
+
+impl AsRef<[u8]> for Document {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Hub {
-    async fn witnesses(&self, readings: &[&Logged]) -> Result<Vec<Witness>, Refusal> {
+    async fn witnesses(&self, readings: &[&Logged], turn: &mut Turn) -> Result<Vec<Witness>, Refusal> {
         let (mut witnesses, mut bytes) = (Vec::new(), 0);
         for readings in readings.chunks(PROOFS_AT_ONCE) {
             let proofs = self.node.store.proofs(&readings.iter().map(|latest| latest.leaf).collect::<Vec<_>>()).await?;
             bytes += proofs.iter().map(|proof| proof.envelope.text().len()).sum::<usize>();
             if bytes > MAX_CONTENT_BYTES {
                 return Err(too_large("envelopes"));
+            } else if bytes > LARGE_BYTES && turn.is_none() {
+                let waited = tokio::time::timeout(WAIT_FOR_A_TURN, self.large_documents.clone().acquire_owned()).await;
+                *turn = waited.map_err(|_| Refusal::overloaded("The hub is busy with another large document."))?.ok();
             }
             witnesses.extend(
                 readings.iter().zip(proofs).map(|(latest, proof)| self.witness(&latest.reading.observer_id, proof)),
@@ -77,10 +100,18 @@ impl Hub {
         Ok(bodies)
     }
 
-    pub async fn evidence(&self, view: View, with_bodies: bool) -> Result<Vec<u8>, Refusal> {
+    pub async fn evidence(&self, mut view: View, with_bodies: bool) -> Result<Bytes, Refusal> {
         // An observer whose first reading is listed may be newer than the catalog.
         self.node.store.sync().await?;
-        let witnesses = self.witnesses(&view.latest.iter().collect::<Vec<_>>()).await?;
+        let (mut turn, listed) = (None, view.listed.len());
+        let witnesses = match self.witnesses(&view.latest.iter().collect::<Vec<_>>(), &mut turn).await {
+            // Or strangers' padded envelopes would spoil a page's evidence for good, even once revoked.
+            Err(refusal) if refusal.code == Code::TooLarge => {
+                view.keep_counted();
+                self.witnesses(&view.latest.iter().collect::<Vec<_>>(), &mut turn).await
+            }
+            all => all,
+        }?;
         let leaves: Vec<u64> = view.latest.iter().map(|latest| latest.leaf as u64).collect();
         let proofs = self.node.store.prove(&leaves, view.log_size as u64).await?;
         let checkpoint = self.node.checkpoint(view.log_size).await?.to_string();
@@ -100,25 +131,24 @@ impl Hub {
                 });
             }
             let answer = Canonical::parse(&view.json(None, usize::MAX))?;
-            Ok(evidence::sign(
-                &Evidence::new(answer, &view.profile, checkpoint, exhibits, &bodies, view.basis.now),
-                &key,
-            ))
+            let mut document = Evidence::new(answer, &view.profile, checkpoint, exhibits, &bodies, view.basis.now);
+            document.left_out = listed - view.listed.len();
+            Ok(Bytes::from_owner(Document { bytes: evidence::sign(&document, &key), _turn: turn }))
         };
         self.node.compute(make).await?.map_err(|error: serde_json::Error| {
             crate::store::Error::Damaged(format!("a leaf is not JSON: {error}")).into()
         })
     }
 
-    pub async fn threshold(&self, view: View, k: usize) -> Result<Vec<u8>, Refusal> {
+    pub async fn threshold(&self, view: View, k: usize) -> Result<Bytes, Refusal> {
         self.node.store.sync().await?;
         let counted: Vec<&Logged> =
             view.latest.iter().zip(&view.listed).filter(|(_, listed)| listed.counts()).map(|pair| pair.0).collect();
         let networks = counted.iter().map(|latest| latest.reading.arrived_from.clone());
-        let counted = self.witnesses(&counted).await?.into_iter().zip(networks).collect();
+        let mut turn = None;
+        let counted = self.witnesses(&counted, &mut turn).await?.into_iter().zip(networks).collect();
         let key = self.node.key.clone();
-        self.node
-            .compute(move || evidence::sign(&ThresholdVerdict::new(&view.target.url, k, counted, view.basis.now), &key))
-            .await
+        let make = move || evidence::sign(&ThresholdVerdict::new(&view.target.url, k, counted, view.basis.now), &key);
+        Ok(Bytes::from_owner(Document { bytes: self.node.compute(make).await?, _turn: turn }))
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(12);
 /// So that a key which the issuer has withdrawn stops working.
 const KEYS_TRUSTED_FOR: Duration = Duration::from_secs(6 * 60 * 60);
 

@@ -19,8 +19,8 @@ use crate::{
     tlog::Receipt,
 };
 
-/// Less than this takes no longer to work on than to hand to another thread.
-const INLINE_BYTES: usize = 32 * 1024;
+/// A submission of one usual page takes about a millisecond, and handing it to another thread a tenth of that again.
+const INLINE_BYTES: usize = 512 * 1024;
 
 #[derive(Serialize, ToSchema)]
 pub struct Acceptance {

@@ -68,6 +68,7 @@ pub struct Hub {
     issuer_keys: github::Keys,
     issues: publisher::Cache,
     census: std::sync::Mutex<Arc<listings::Census>>,
+    large_documents: Arc<tokio::sync::Semaphore>,
     assessing: tokio::sync::Mutex<()>,
 }
 
@@ -84,6 +85,7 @@ impl Hub {
             issuer_keys: Default::default(),
             issues: Default::default(),
             census: Default::default(),
+            large_documents: tokio::sync::Semaphore::new(1).into(),
             assessing: Default::default(),
         }))
     }

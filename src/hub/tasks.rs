@@ -39,6 +39,8 @@ pub struct Credentials<'a> {
 pub struct TaskQuery {
     /// Six unless given; at most 100.
     limit: Option<usize>,
+    /// Pass over this many that are due, such as those that the observer cannot read.
+    skip: Option<usize>,
     /// Separated by commas. Their targets are given whether due or not.
     domains: Option<String>,
 }
@@ -82,7 +84,7 @@ impl Progress {
         catalog: &'c Catalog,
         observer: &Observer,
         seat: Seat,
-        limit: usize,
+        (skip, limit): (usize, usize),
         now: Timestamp,
     ) -> Vec<&'c Arc<Target>> {
         let period = now.period(catalog.interval);
@@ -100,8 +102,9 @@ impl Progress {
             _ => seat.has_turn(&target.url),
         };
         let order = tasks::order(&observer.observer_id, period, catalog.targets().len());
-        let due: Vec<_> = order.map(|position| &catalog.targets()[position]).filter(is_due).take(limit).collect();
-        self.idle = (due.is_empty() && limit > 0).then_some((catalog.version, seat, next_due));
+        let due: Vec<_> =
+            order.map(|position| &catalog.targets()[position]).filter(is_due).skip(skip).take(limit).collect();
+        self.idle = (due.is_empty() && skip == 0 && limit > 0).then_some((catalog.version, seat, next_due));
         due
     }
 }
@@ -190,7 +193,7 @@ impl Hub {
         }
         let seat = self.seat(&mut progress, &observer, address, period).await?;
         let catalog = store.catalog();
-        Ok(task_list(&catalog, progress.due(&catalog, &observer, seat, limit, now), period))
+        Ok(task_list(&catalog, progress.due(&catalog, &observer, seat, (query.skip.unwrap_or(0), limit), now), period))
     }
 }
 

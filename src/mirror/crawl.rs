@@ -14,6 +14,8 @@ use crate::{
     text,
 };
 
+/// So that slow domains cannot keep every turn for hours.
+const CRAWL_TIME: std::time::Duration = std::time::Duration::from_secs(15 * 60);
 const MAX_ERROR_CHARS: usize = 500;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,12 +34,16 @@ struct Harvest {
 }
 
 impl Crawler {
-    pub(super) async fn crawl_and_note(&self, source: Source) {
-        let outcome = match self.crawl(&source).await {
-            // The manifest may just have been re-issued.
-            Err(error) if error.is::<DigestMismatch>() => self.crawl(&source).await,
-            outcome => outcome,
+    pub(super) async fn crawl_and_note(&self, source: &Source) {
+        let crawl = async {
+            match self.crawl(source).await {
+                // The manifest may just have been re-issued.
+                Err(error) if error.is::<DigestMismatch>() => self.crawl(source).await,
+                outcome => outcome,
+            }
         };
+        let too_slow = |_| Err(anyhow!("it took longer than {}", humantime::format_duration(CRAWL_TIME)));
+        let outcome = tokio::time::timeout(CRAWL_TIME, crawl).await.unwrap_or_else(too_slow);
         metrics::counter!("hub_crawls_total", "outcome" => if outcome.is_ok() { "done" } else { "failed" })
             .increment(1);
         let Err(error) = outcome else { return };

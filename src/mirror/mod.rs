@@ -7,8 +7,10 @@ pub mod read;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use serde::Serialize;
+use tokio::sync::Semaphore;
+use url::Url;
 use utoipa::ToSchema;
 
 use crate::{
@@ -20,7 +22,7 @@ use crate::{
     timestamp::Timestamp,
 };
 
-const DOMAINS_AT_ONCE: usize = 4;
+const DOMAINS_AT_ONCE: usize = 8;
 /// Lists may name lists, this deep and up to this many entries in all.
 const MAX_LIST_DEPTH: usize = 3;
 const MAX_LISTED: usize = 10_000;
@@ -32,33 +34,68 @@ pub struct Crawler {
     fetcher: Fetcher,
     listed: Vec<Listed>,
     schemas: fetching::Schemas,
+    turns: Semaphore,
 }
 
 impl Crawler {
     pub fn new(node: Arc<Node>, fetcher: Fetcher, listed: Vec<Listed>) -> Arc<Self> {
-        Arc::new(Self { node, fetcher, listed, schemas: Default::default() })
+        Arc::new(Self { node, fetcher, listed, schemas: Default::default(), turns: Semaphore::new(DOMAINS_AT_ONCE) })
     }
 
     /// One replica holds the lease for as long as it lives, and crawls now and then on the interval.
     pub fn start(self: Arc<Self>, interval: Duration, jobs: &Jobs) {
         jobs.every("crawling", STANDBY, move || {
             let crawler = self.clone();
-            async move {
-                let lead = async {
-                    loop {
-                        tokio::join!(crawler.crawl_all(), tokio::time::sleep(interval));
-                    }
-                };
-                crawler.node.leased::<()>("crawl", lead).await.map(drop)
-            }
+            async move { crawler.node.leased("crawl", crawler.keep_crawling(interval)).await.map(drop) }
         });
+    }
+
+    /// A domain that is still being crawled sits a round out, and holds up no other.
+    async fn keep_crawling(&self, interval: Duration) {
+        let (mut crawls, mut busy, mut rounds) = (FuturesUnordered::new(), HashSet::new(), FuturesUnordered::new());
+        let round = async |pause| {
+            tokio::time::sleep(pause).await;
+            self.sources().await
+        };
+        rounds.push(round(Duration::ZERO));
+        loop {
+            tokio::select! {
+                Some(sources) = rounds.next() => {
+                    crawls.extend(sources.into_iter().filter(|source| busy.insert(source.clone())).map(|source| self.crawl_in_turn(source)));
+                    rounds.push(round(interval));
+                }
+                Some(source) = crawls.next() => drop(busy.remove(&source)),
+            }
+        }
+    }
+
+    async fn crawl_in_turn(&self, source: Source) -> Source {
+        let _turn = self.turns.acquire().await;
+        self.crawl_and_note(&source).await;
+        source
     }
 
     /// One domain's failure never stops the others.
     pub async fn crawl_all(&self) {
-        stream::iter(self.sources().await)
-            .for_each_concurrent(DOMAINS_AT_ONCE, |source| self.crawl_and_note(source))
-            .await;
+        join_all(self.sources().await.into_iter().map(|source| self.crawl_in_turn(source))).await;
+    }
+
+    /// A list shows among the sources once it has failed, since its domains are then not crawled.
+    async fn note_list(&self, url: &Url, last_error: Option<String>) -> store::Result<()> {
+        let (store, now) = (&self.node.store, self.node.clock.now());
+        let known = store.source_health(url.as_str()).await?;
+        if known.is_none() && last_error.is_none() {
+            return Ok(());
+        }
+        let last_success = if last_error.is_none() { Some(now) } else { known.and_then(|health| health.last_success) };
+        store
+            .note_source(
+                url.as_str(),
+                &Health { last_attempt: Some(now), last_success, last_error, offered_key: None },
+                Vec::new(),
+                now,
+            )
+            .await
     }
 
     async fn sources(&self) -> Vec<Source> {
@@ -69,6 +106,9 @@ impl Crawler {
                 Listed::Source(source) if seen.insert(source.domain().to_owned()) => sources.push(source),
                 Listed::List(url) if depth < MAX_LIST_DEPTH && seen.insert(url.to_string()) => {
                     let file = self.fetcher.document(&url, dedi::MAX_DOCUMENT_BYTES, fetching::PATIENCE).await;
+                    if let Err(error) = self.note_list(&url, file.as_ref().err().map(ToString::to_string)).await {
+                        tracing::warn!("crawl {url}: {error}");
+                    }
                     let entries =
                         file.map_or_else(|failure| vec![Err(failure.to_string())], |file| Listed::all_in(&file));
                     for entry in entries.into_iter().take(MAX_LISTED.saturating_sub(waiting.len())) {

@@ -14,6 +14,8 @@ use crate::{fields::GUARD_REFUSAL, text};
 
 /// Sites do pass the usual limit of a hundred, and browsers read them.
 const MAX_HEADERS: usize = 1000;
+/// Just short of any fetch's own limit, so that running into that limit shows that a connection was made.
+const CONNECT_TIME: Duration = Duration::from_secs(11);
 const MAX_REDIRECTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +95,8 @@ impl Failure {
             )
         {
             Self::new(Step::Local, "this machine has no route or no free socket")
+        } else if error.is_timeout() {
+            Self::new(Step::Timeout, "no connection was made")
         } else if error.is_dns() {
             Self::unresolved(io.is_some_and(is_resolver_away))
         } else if error.is_connect() {
@@ -148,6 +152,7 @@ impl Fetcher {
         let builder = Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .referer(false)
+            .connect_timeout(CONNECT_TIME)
             .http1_max_headers(MAX_HEADERS)
             .pool_max_idle_per_host(0);
         let builder = builder.retry(reqwest::retry::never()).http1_ignore_invalid_headers_in_responses(true).no_proxy();

@@ -91,7 +91,7 @@ impl Fetcher {
         let headers: HeaderMap = identity.headers.iter().filter_map(header).collect();
         let mut record = FetchRecord::default();
         let outcome = timeout(FETCH_TIME, self.read(url, &headers, &mut record)).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(Failure::timeout(FETCH_TIME).answered(record.status.is_some())));
+        let outcome = outcome.unwrap_or_else(|_| Err(Failure::timeout(FETCH_TIME).answered(true)));
         if let Err(failure) = &outcome {
             record = FetchRecord { error: Some(failure.to_string()), bytes: record.bytes, ..FetchRecord::default() };
         }

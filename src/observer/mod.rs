@@ -24,6 +24,7 @@ use crate::{
     timestamp::Clock,
 };
 
+const TASKS_AT_ONCE: usize = 24;
 const SITES_AT_ONCE: usize = 4;
 /// A page that could not be read is left alone for this many polls.
 const POLLS_SKIPPED: u32 = 10;
@@ -85,8 +86,11 @@ impl Observer {
         let Session { settings, records, .. } = &self.session;
         self.session.enrol().await?;
         let (mut tally, mut left_alone) = (Tally::default(), HashMap::<String, Instant>::new());
+        // What it cannot read stays due, so it asks past those for a while.
+        let (mut skip, mut skipping_since) = (0, Instant::now());
         loop {
-            let mut list = self.session.tasks().await?;
+            let mut list = self.session.tasks(skip, TASKS_AT_ONCE).await?;
+            let offered = list.tasks.len();
             let pause = Duration::from_secs(list.poll_after_s.clamp(1, 3600));
             // A page that the hub keeps naming is still read only once a poll.
             left_alone.retain(|_, until| settings.once || *until > Instant::now());
@@ -98,6 +102,12 @@ impl Observer {
                 *if submitted { &mut tally.submitted } else { &mut tally.skipped } += 1;
                 left_alone.insert(task.url.clone(), Instant::now() + pause * if submitted { 1 } else { POLLS_SKIPPED });
             }
+            let has_more = offered >= TASKS_AT_ONCE && skip <= left_alone.len();
+            if has_more {
+                skip += offered - outcomes.iter().filter(|(_, submitted)| *submitted).count();
+            } else if skip < TASKS_AT_ONCE || !settings.once && skipping_since.elapsed() > pause * POLLS_SKIPPED {
+                (skip, skipping_since) = (0, Instant::now());
+            }
             records.prune_receipts()?;
             let spent = records.wait_for_budget(settings.daily_budget, settings.clock.now());
             if spent.is_some() {
@@ -106,7 +116,7 @@ impl Observer {
                     bytesize::ByteSize(settings.daily_budget).display().si()
                 );
             }
-            match spent.or(outcomes.is_empty().then_some(pause)) {
+            match spent.or((!has_more).then_some(pause)) {
                 Some(_) if settings.once => return Ok(tally),
                 Some(wait) => tokio::time::sleep(wait).await,
                 None => {}

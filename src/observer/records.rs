@@ -20,6 +20,7 @@ use crate::{
 };
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const SAVED_EVERY_BYTES: u64 = 8 * 1024;
 /// About 20 MB of disk.
 const RECEIPTS_KEPT: usize = 5000;
 /// A real one is under 32 KiB.
@@ -74,10 +75,12 @@ impl Records {
     }
 
     pub fn spend(&self, bytes: u64, now: Timestamp) -> io::Result<()> {
-        let day = now.period(DAY);
-        self.change(|state| {
-            (state.day, state.bytes_used) = (day, bytes + if state.day == day { state.bytes_used } else { 0 })
-        })
+        let (mut state, day) = (self.state(), now.period(DAY));
+        let before = if state.day == day { state.bytes_used } else { 0 };
+        (state.day, state.bytes_used) = (day, before + bytes);
+        drop(state);
+        // Saving after every poll would keep a small machine's disk awake for nothing.
+        if (before + bytes) / SAVED_EVERY_BYTES > before / SAVED_EVERY_BYTES { self.change(|_| ()) } else { Ok(()) }
     }
 
     /// How long until there is budget again, if today's is used up.

@@ -65,10 +65,17 @@ impl Session {
     }
 
     /// Makes the request afresh until the hub answers it, or `patience` runs out. A wrong clock may yet be set right.
-    async fn call(&self, patience: Duration, request: impl Fn() -> RequestBuilder) -> anyhow::Result<Bytes> {
+    async fn call<T>(
+        &self,
+        patience: Duration,
+        request: impl Fn() -> RequestBuilder,
+        read: impl Fn(&[u8]) -> Result<T, HubError>,
+    ) -> anyhow::Result<T> {
         let (started, mut backoff) = (Instant::now(), FIRST_RETRY);
         loop {
-            let error = match HubClient::bytes(request()).await {
+            let answer = HubClient::bytes(request()).await;
+            self.records.spend(answer.as_ref().map_or(0, |answer| answer.len() as u64), self.settings.clock.now())?;
+            let error = match answer.and_then(|answer| read(&answer)) {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
@@ -77,7 +84,10 @@ impl Session {
             // Being asked to wait is not the hub being away, so even a single run allows more time for it.
             let patience =
                 if self.settings.once { asked.map_or(PATIENCE_WHEN_RUN_ONCE, |_| LONGEST_RETRY) } else { patience };
-            let may_pass = error.is_passing() || error.code() == Some(Code::ClockSkew) && patience == Duration::MAX;
+            // Once a hub has been met at this address, an answer that is not a hub's is a proxy's while it is away.
+            let is_stand_in = error.code().is_none() && self.records.log_key().is_some() && patience == Duration::MAX;
+            let may_pass =
+                error.is_passing() || is_stand_in || error.code() == Some(Code::ClockSkew) && patience == Duration::MAX;
             if !may_pass || started.elapsed().saturating_add(wait) > patience {
                 return Err(self.explained(error));
             }
@@ -92,18 +102,16 @@ impl Session {
         patience: Duration,
         request: impl Fn() -> RequestBuilder,
     ) -> anyhow::Result<T> {
-        Ok(HubClient::parse(&self.call(patience, request).await?)?)
+        self.call(patience, request, HubClient::parse).await
     }
 
     pub async fn enrol(&self) -> anyhow::Result<()> {
         let Settings { operator, network, clock, hub, .. } = &self.settings;
         if self.records.log_key().is_none() {
-            let line = self.call(Duration::MAX, || self.hub.get("/log/key", &[])).await?;
-            self.records.pin(
-                &String::from_utf8_lossy(&line)
-                    .parse::<LogKey>()
-                    .map_err(|cause| anyhow!("{hub} has no log key: {cause}"))?,
-            )?;
+            let read = |line: &[u8]| {
+                String::from_utf8_lossy(line).parse().map_err(|cause: &str| HubError::Foreign(cause.into()))
+            };
+            self.records.pin(&self.call(Duration::MAX, || self.hub.get("/log/key", &[]), read).await?)?;
         }
         let request = || {
             let mut request =
@@ -118,15 +126,17 @@ impl Session {
 
     pub async fn retire(&self, reason: &str) -> anyhow::Result<()> {
         let signed = || RetirementRequest::signed(&self.observer_id, reason, self.settings.clock.now(), &self.key);
-        self.call(PATIENCE_WHEN_RUN_ONCE, || self.hub.post("/api/observe/retire", to_json(&signed()))).await.map(drop)
+        self.call_for::<IgnoredAny>(PATIENCE_WHEN_RUN_ONCE, || self.hub.post("/api/observe/retire", to_json(&signed())))
+            .await
+            .map(drop)
     }
 
-    pub async fn tasks(&self) -> anyhow::Result<TaskList> {
+    pub async fn tasks(&self, skip: usize, limit: usize) -> anyhow::Result<TaskList> {
         let request = || {
             let time = self.settings.clock.now().to_string();
             let request = self
                 .hub
-                .get("/api/observe/tasks", &[("limit", &tasks::MAX_LIMIT.to_string())])
+                .get("/api/observe/tasks", &[("skip", &skip.to_string()), ("limit", &limit.to_string())])
                 .header("x-cc-observer-id", &self.observer_id);
             request
                 .header("x-cc-observer-sig", tasks::sign_request(&self.observer_id, &time, &self.key))

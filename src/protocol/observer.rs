@@ -7,7 +7,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Code, Enrolment, Entry, Leaf, MAX_SKEW, Network, Refusal, Retirement, Signed, TargetUrl, check_clock};
-use crate::{canonical::Canonical, crypto::PublicKey, text, timestamp::Timestamp};
+use crate::{
+    canonical::{Canonical, members},
+    crypto::PublicKey,
+    text,
+    timestamp::Timestamp,
+};
 
 const MAX_REASON_CHARS: usize = 500;
 
@@ -75,7 +80,15 @@ impl Observer {
 
     /// The declared network as one line, whether it was a string or an object.
     pub fn declared_network(&self) -> String {
-        serde_json::from_str(self.network.text()).unwrap_or_else(|_| self.network.text().into())
+        let plain = |json: &str| serde_json::from_str::<String>(json).unwrap_or_else(|_| json.into());
+        match members(self.network.text()) {
+            Ok(members) => members
+                .iter()
+                .map(|(name, value)| format!("{}: {}", name.0, plain(value.get())))
+                .collect::<Vec<_>>()
+                .join(", "),
+            Err(_) => plain(self.network.text()),
+        }
     }
 
     pub fn check_standing(&self) -> Result<(), Refusal> {

@@ -95,6 +95,9 @@ impl Reading {
         if !derived.keys().eq(self.fields.keys()) {
             return Err("its cells are for other identities than its envelope's".into());
         }
+        if !versions.iter().zip(self.fields_versions).all(|(claimed, known)| (1..=known).contains(claimed)) {
+            return Err(format!("its cells claim the rule versions {versions:?}, which this release does not know"));
+        }
         let mut on_trust = 0;
         for ((identity, own), claimed) in self.fields.iter().zip(derived.values()) {
             for field in Field::ALL.into_iter().filter(|&field| own.get(field) != claimed.get(field)) {

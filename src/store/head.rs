@@ -50,6 +50,12 @@ impl HeadReader {
 }
 
 impl Store {
+    /// False for a store that was sealed by a move.
+    pub async fn is_live(&self) -> Result<bool> {
+        Ok(sqlx::query_scalar::<_, String>("SELECT state FROM head").fetch_one(&self.readers).await?
+            == super::transaction::LIVE)
+    }
+
     /// The head as of some moment after this call began, with the catalog brought up to it.
     pub async fn sync(&self) -> Result<Head> {
         let head = match self.head.read_locally() {

@@ -158,10 +158,10 @@ impl Store {
         Ok(select.fetch_all(&self.readers).await?.into_iter().map(stored_event).collect())
     }
 
-    /// The oldest event that is due to be delivered, with the attempts made so far.
+    /// The oldest event that is due to be delivered, with the attempts made so far. A site's events go in order.
     pub async fn next_delivery(&self, now: Timestamp) -> Result<Option<(StoredEvent, u32)>> {
-        let select = "SELECT id, target_id, at, event, attempts FROM outbox JOIN events ON id = event_id
-                      WHERE due_at <= $1 ORDER BY event_id LIMIT 1";
+        let select = "SELECT id, target_id, at, event, attempts FROM outbox JOIN events ON id = event_id WHERE due_at <= $1
+                      AND id IN (SELECT MIN(id) FROM outbox JOIN events ON id = event_id GROUP BY target_id) ORDER BY event_id LIMIT 1";
         let row: Option<(_, _, _, _, i64)> = sqlx::query_as(select).bind(now).fetch_optional(&self.readers).await?;
         Ok(row.map(|(id, target_id, at, event, attempts)| (stored_event((id, target_id, at, event)), attempts as u32)))
     }

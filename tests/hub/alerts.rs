@@ -69,12 +69,13 @@ async fn a_difference_by_network_starts_and_ends_with_one_event_each() {
     let hub = TestHub::start(&[]).await;
     let [a] = hub.observers().await;
     hub.trust(&a.id).await;
-    let regional = Page::usual().with(json!({"url_final": "https://eu.site.example/"}));
+    // The host is put down to the network after four scans, and the words after eight.
+    let regional = Page::of(words(110)).with(json!({"url_final": "https://eu.site.example/"}));
     for (page, expected) in [
         (regional, json!(["network_difference"])),
         (Page::usual(), json!(["network_difference", "network_difference_ended"])),
     ] {
-        for _ in 0..5 {
+        for _ in 0..10 {
             hub.primary().sees(Page::usual()).await;
             a.sees(page.clone()).await;
             hub.events(URL).await;
@@ -136,4 +137,106 @@ async fn a_report_that_cannot_be_made_is_an_error_and_not_a_pass() {
         hub.corroboration(URL).await
     );
     assert_eq!(run(command().args(["report", "--hub", &closed_port().1])).await.0, 2);
+}
+
+#[tokio::test]
+async fn a_stranger_can_neither_keep_an_alarm_from_ending_nor_hide_the_next() {
+    let hub = TestHub::start(&[]).await;
+    let ([honest, liar], primary) = (hub.observers().await, hub.primary());
+    for observer in [&primary, &honest, &liar] {
+        observer.sees_gptbot_blocked().await;
+    }
+    for observer in [&primary, &honest] {
+        assert_eq!(hub.events(URL).await, json!(["blocked"]));
+        observer.sees(Page::usual()).await;
+    }
+    assert_eq!(hub.events(URL).await, json!(["blocked", "unblocked"]));
+    primary.sees_gptbot_blocked().await;
+    assert_eq!(hub.events(URL).await, json!(["blocked", "unblocked", "blocked"]));
+}
+
+#[tokio::test]
+async fn a_block_whose_witness_left_is_news_when_another_finds_it() {
+    let hub = TestHub::start(&[]).await;
+    let [a] = hub.observers().await;
+    hub.trust(&a.id).await;
+    a.sees_gptbot_blocked().await;
+    hub.events(URL).await;
+    hub.clock.advance(DAY * 2);
+    hub.events(URL).await;
+    hub.primary().sees_gptbot_blocked().await;
+    assert_eq!(hub.events(URL).await, json!(["blocked", "coverage_lost", "blocked"]));
+}
+
+#[tokio::test]
+async fn a_stranger_moves_neither_coverage_nor_an_outage_nor_a_failing_check() {
+    let hub = TestHub::start(&[]).await;
+    let [trusted, stranger] = hub.observers().await;
+    hub.trust(&trusted.id).await;
+    let scan_a_day_later = async || {
+        hub.events(URL).await;
+        hub.clock.advance(DAY - HOUR);
+        hub.primary().sees(Page::usual()).await;
+        hub.clock.advance(HOUR * 2);
+        hub.events(URL).await
+    };
+    hub.primary().sees(Page::usual()).await;
+    stranger.sees(Page::usual()).await;
+    assert_eq!(scan_a_day_later().await, json!([]));
+
+    trusted.sees(Page::of(words(101))).await;
+    for _ in 0..9 {
+        hub.primary().sees(Page::usual()).await;
+        stranger.sees(Page::of(words(30))).await;
+    }
+    assert_eq!([report(&hub, &["--fail-on=differs"]).await.0, report(&hub, &["--fail-on=network"]).await.0], [1, 0]);
+    assert_eq!(scan_a_day_later().await, json!(["coverage_lost"]));
+
+    hub.clock.advance(DAY);
+    trusted.sees(Page { status: 502, ..Page::of("") }).await;
+    stranger.sees(Page::usual()).await;
+    assert_eq!(hub.corroboration(URL).await["finding"]["state"], "unreachable");
+}
+
+#[tokio::test]
+async fn neither_an_outage_nor_an_old_edit_is_blamed_on_observers_that_read_before_it() {
+    for later in [Page { status: 503, ..Page::of("<p>Back soon") }, Page::of(words(101))] {
+        let hub = TestHub::start(&[]).await;
+        let [a, b] = hub.observers().await;
+        for observer in [&hub.primary(), &a, &b].repeat(2) {
+            observer.sees(Page::usual()).await;
+        }
+        for _ in 0..40 {
+            hub.clock.advance(MINUTE);
+            hub.primary().sees(later.clone()).await;
+            assert!(!hub.corroboration(URL).await["by_field"].to_string().contains("\"network\""));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_sites_events_are_delivered_in_order() {
+    let failed_once = AtomicBool::new(false);
+    let receiver =
+        Site::start(
+            move |_, _| if failed_once.swap(true, SeqCst) { html("") } else { Redirect::to("/").into_response() },
+        )
+        .await;
+    let hub = TestHub::start(&[&format!("--webhook={}", receiver.url), "--webhook-secret=secret"]).await;
+    let outbox_holds = async |sql, count| {
+        eventually("the outbox", async || (hub.storage.number(sql).await == count).then_some(())).await
+    };
+    hub.primary().sees_gptbot_blocked().await;
+    outbox_holds("SELECT COUNT(*) FROM outbox WHERE attempts = 1", 1).await;
+    hub.primary().sees(Page::usual()).await;
+    hub.events(URL).await;
+    hub.hub.deliver_events().await.unwrap();
+    hub.clock.advance(MINUTE);
+    outbox_holds("SELECT COUNT(*) FROM outbox", 0).await;
+    let kinds: Vec<Value> = receiver
+        .requests()
+        .iter()
+        .map(|request| serde_json::from_slice::<Value>(request.body()).unwrap()["type"].take())
+        .collect();
+    assert_eq!(kinds, ["blocked", "blocked", "unblocked"]);
 }

@@ -97,7 +97,29 @@ async fn from_outside_a_changed_cell_or_a_made_up_revocation_is_caught() {
         true => String::from_utf8_lossy(&body).replace("\"ind:b\":403", "\"ind:b\":200").into(),
         false => body,
     };
-    assert_fault(audit(&Site::before(&hub, lie).await.url, &state).await, "disagree on the status for gptbot");
+    assert_fault(
+        audit(&Site::before(&hub, lie).await.url, &state).await,
+        "by_field[gptbot status].values.ind:b it says 200",
+    );
+    let lies: [fn(&mut Value); 3] = [
+        |answer| answer["finding"]["state"] = json!("agrees"),
+        |answer| answer["observers"]["observations"][1]["arrived_from"]["asn"] = json!(1),
+        |answer| {
+            let listings = answer["observers"]["observations"].as_array_mut().unwrap();
+            listings.push(listings[1].clone());
+            answer["by_field"][4]["verdict"] = json!("agree");
+        },
+    ];
+    for lie in lies {
+        let front = Site::before(&hub, move |route, body| match serde_json::from_slice(&body) {
+            Ok(mut answer) if route.starts_with("/api/corroboration") => {
+                lie(&mut answer);
+                answer.to_string().into()
+            }
+            _ => body,
+        });
+        assert_fault(audit(&front.await.url, &state).await, "contradicts the signed evidence");
+    }
 
     let key = hub.hub.node.key.clone();
     let lie = move |route: &str, body: Bytes| {
@@ -163,4 +185,38 @@ async fn a_busy_honest_hub_passes_from_inside_and_outside() {
         }
     };
     tokio::select! { () = load => unreachable!(), () = audits => {} }
+}
+
+#[tokio::test]
+async fn from_outside_a_hub_that_signs_in_an_observers_name_is_caught() {
+    let (hub, elsewhere) = (hub_with_a_dissenter().await, TestHub::start(&[]).await);
+    let impostor = elsewhere.observer("b", ADDRESSES[1]).await;
+    let entry = json!(elsewhere.hub.node.store.catalog().observer("ind:b").unwrap()).to_string();
+    let swap = sqlx::query("UPDATE observers SET entry = $1 WHERE id = 'ind:b'").bind(entry.as_bytes());
+    swap.execute(&mut hub.storage.connection().await).await.unwrap();
+    let hub = hub.restart(&[]).await;
+    impostor.at(&hub).sees(Page::usual()).await;
+    assert_fault(audit(&hub.url, &hub.storage.path("state")).await, "signed by another key than the one that enrolled");
+    assert_fault(hub.storage.run(&["audit"]).await, "not signed by the key of ind:b");
+}
+
+#[tokio::test]
+async fn from_outside_answers_made_from_a_private_log_are_caught() {
+    let (hub, copy) = (TestHub::start(&[]).await, Storage::new().await);
+    let [a] = hub.observers().await;
+    let backup = hub.storage.path("backup").display().to_string();
+    assert_eq!((hub.storage.run(&["backup", &backup]).await.0, copy.run(&["restore", &backup]).await.0), (0, 0));
+    let private = TestHub::start_on(copy, hub.clock.clone(), &[]).await.unwrap();
+    // The same reading, which the private log has from another network.
+    let reading = a.reading_with(|_| ());
+    a.send(&reading).await.ok();
+    private.stranger("", ADDRESSES[2]).send(&reading).await.ok();
+    let answers =
+        (private.corroboration(URL).await.to_string(), private.get(&format!("/api/evidence?url={URL}")).await.bytes);
+    let front = Site::before(&hub, move |route, body| match route {
+        _ if route.starts_with("/api/corroboration") => answers.0.clone().into(),
+        _ if route.starts_with("/api/evidence") => answers.1.clone(),
+        _ => body,
+    });
+    assert_fault(audit(&front.await.url, &hub.storage.path("state")).await, "another leaf for the reading of ind:a");
 }

@@ -47,6 +47,8 @@ async fn a_move_keeps_the_log_and_seals_the_source() {
     assert_eq!(code, 0, "{output}");
     late.send(late.reading_with(|_| ())).await.refused(503, "overloaded");
 
+    hub.get("/readyz").await.refused(503, "overloaded");
+
     let key_file = format!("--key-file={}", hub.storage.path("hub.key").display());
     let moved = TestHub::start_on(destination, hub.clock.clone(), &[&key_file]).await.unwrap();
     assert_eq!(moved.get("/log/checkpoint").await.text(), checkpoint);

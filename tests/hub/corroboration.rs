@@ -41,6 +41,7 @@ async fn access_tells_a_block_from_a_site_that_refuses_everyone() {
         assert_eq!(state_with(Page::usual(), blocked).await, ["blocked_everywhere", "blocked"]);
     }
     assert_eq!(state_with(Page::usual(), Page::of(words(80))).await, ["open", "agrees"]);
+    assert_eq!(state_with(Page::usual(), Page::failed("read: broke off")).await, ["inconclusive", "inconclusive"]);
     assert_eq!(state_with(Page::forbidden(), Page::forbidden()).await, ["inconclusive", "inconclusive"]);
     assert_eq!(state_with(Page::failed("connect"), Page::failed("timeout")).await, ["inconclusive", "unreachable"]);
     assert_eq!(state_with(Page::usual(), Page::failed("blocked: non-public address")).await[0], "unread");
@@ -204,4 +205,12 @@ async fn history_is_paged_with_each_change_and_each_event_once() {
         [0, 2, 0, 2, 0]
     );
     assert_eq!(readings[3]["changes"][0], json!({"identity": "gptbot", "field": "status", "from": 200, "to": 403}));
+}
+
+#[tokio::test]
+async fn a_reading_that_read_nothing_confirms_nothing() {
+    let hub = TestHub::start(&[]).await;
+    hub.primary().sees(Page::usual()).await;
+    hub.observers::<1>().await[0].sees(Page::failed("blocked: non-public address")).await;
+    assert_eq!(hub.corroboration(URL).await["finding"]["state"], "unconfirmed");
 }

@@ -61,7 +61,15 @@ async fn every_refusal_names_its_cause_and_writes_nothing() {
     };
     assert_refused("404").await;
 
+    let chained = |length: usize, uses: usize| {
+        let link = |number: usize| {
+            (number.to_string(), json!({"allOf": vec![json!({"$ref": format!("#/$defs/{}", number + 1)}); uses]}))
+        };
+        json!({"$ref": "#/$defs/0", "$defs": (0..length).map(link).chain([(length.to_string(), json!({}))]).collect::<Value>()})
+    };
     let bad_files = [
+        ("/registry/schema", chained(20_000, 1), "references written out"),
+        ("/registry/schema", chained(40, 2), "references written out"),
         ("/namespace", json!("_crawl"), "starts with '_'"),
         ("/namespace", json!(""), "empty namespace"),
         ("/namespace", json!("taken"), "is mirrored from"),
@@ -116,7 +124,8 @@ async fn every_refusal_names_its_cause_and_writes_nothing() {
 async fn all_that_the_standard_allows_is_taken() {
     let (hub, publisher, elsewhere) = (TestHub::start(&[]).await, Publisher::start().await, Publisher::start().await);
     let schema =
-        elsewhere.serve("/schema.json", r#"{"$schema": "http://json-schema.org/draft-07/schema#", "required": ["n"]}"#);
+        elsewhere.serve("/schema.json", r##"{"$schema": "http://json-schema.org/draft-07/schema#", "$id": "https://schemas.example/n", "allOf": [{"$ref": "#/definitions/n"}],
+            "definitions": {"n": {"required": ["n"], "properties": {"child": {"$ref": "#"}}}}}"##);
     let mut described = with(publisher.file("a/b c", &[("Ünï/cöde\0?%", 1)]), "/registry/schema", json!(schema));
     (described["registry"]["description"], described["records"][0]["meta"]) =
         (json!("Described"), json!({"by": "hand"}));
@@ -271,4 +280,15 @@ async fn a_crawl_that_fails_at_its_last_write_or_is_killed_leaves_nothing() {
     process.kill().await;
     assert!([size, size + 6006].contains(&(storage.number("SELECT COUNT(*) FROM log").await as u64)));
     storage.assert_audit_passes().await;
+}
+
+#[tokio::test]
+async fn a_domain_that_hangs_delays_no_other_and_a_list_that_fails_shows() {
+    let (hanging, publisher) = (Site::serving(|_| std::future::pending()).await, Publisher::start().await);
+    publisher.publish(&[]);
+    let domains = format!("--crawl-domains={},{1},{1}missing.txt", hanging.url, publisher.site.url);
+    let hub = TestHub::start(&[&domains, "--crawl-private", "--crawl-interval=100ms"]).await;
+    eventually("further crawls", async || (publisher.site.requests().len() > 8).then_some(())).await;
+    assert_eq!(hanging.requests().len(), 1);
+    assert_has(hub.get("/dedi/network").await.text(), "404 Not Found");
 }

@@ -40,7 +40,10 @@ async fn honest_evidence_verifies_and_says_what_it_could_not_confirm() {
     assert_eq!(document.ok()["corroboration"], hub.corroboration(URL).await);
     let (code, output) = verify(&hub, &document.bytes, &[]).await;
     assert!(
-        code == 0 && ["whose key", "12 cells of words and blockers", "ASNs"].iter().all(|part| output.contains(part)),
+        code == 0
+            && ["whose key", "3 of 3 readings count", "2 differ", "12 cells of words and blockers", "ASNs"]
+                .iter()
+                .all(|part| output.contains(part)),
         "{output}"
     );
 
@@ -90,6 +93,7 @@ async fn verify_names_each_lie_that_a_hub_can_sign() {
             "by_field[gptbot status].verdict it says \"agree\"",
         ),
         (vec![("/corroboration/access/1/state", json!("open"))], "access[gptbot].state"),
+        (vec![("/corroboration/log_size", json!(99))], "another size of the log"),
         (vec![("/corroboration/summary/differs", json!(0))], "summary.differs"),
         (vec![("/corroboration/observers/observations/2/excluded", json!("stale"))], "observations[ind:b].excluded"),
         (vec![("/readings/2/fields/gptbot/status", json!(200))], "ind:b: its status for gptbot is given as 200"),
@@ -174,4 +178,30 @@ print([check['ok'] for check in result['checks'] if check['id'] == 'signature'],
         assert_eq!(check(&document.bytes).await, "[True] []\n");
         assert_ne!(check(document.text().replace("gptbot", "ccbot").as_bytes()).await, "[True] []\n");
     }
+}
+
+#[tokio::test]
+async fn a_made_up_rule_version_cannot_take_a_cell_out_of_the_count() {
+    let hub = hub_with_a_dissenter().await;
+    let reading = hub.hub.node.store.history(0, i64::MAX, 1).await.unwrap().remove(0).reading;
+    for versions in [[1, 1, 1, 200], [0, 1, 1, 1]] {
+        assert_has((*reading).clone().adopt(&reading.fields, versions).unwrap_err(), "rule versions");
+    }
+}
+
+#[tokio::test]
+#[ignore = "signs and stores 35 MB of envelopes"]
+async fn padded_envelopes_spoil_a_pages_evidence_only_while_they_count() {
+    let hub = TestHub::start(&["--no-rate-limits"]).await;
+    for number in 0..140 {
+        let stranger = hub.observer(&number.to_string(), ADDRESSES[0]).await;
+        stranger.send(stranger.reading_with(|envelope| envelope["padding"] = json!("x".repeat(250_000)))).await.ok();
+    }
+    hub.get(EVIDENCE).await.refused(413, "too_large");
+    let (code, output) = run(command().args(["audit", "--hub", &hub.url])).await;
+    assert!(code == 2 && output.contains("no fault was found"), "{output}");
+    hub.clock.advance(DAY * 2);
+    hub.primary().sees(Page::usual()).await;
+    let (code, output) = verify(&hub, hub.get(EVIDENCE).await.bytes, &[]).await;
+    assert!(code == 0 && output.contains("140 readings that the hub says do not count"), "{output}");
 }

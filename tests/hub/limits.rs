@@ -114,11 +114,21 @@ async fn oversized_requests_and_gzip_bombs_are_refused() {
 }
 
 #[tokio::test]
-#[ignore = "waits out the real deadlines, 20 s"]
+#[ignore = "waits out the real deadlines, 30 s"]
 async fn a_connection_that_stalls_is_ended() {
     let hub = TestHub::start(&[]).await;
     let mut half_a_header = TcpStream::connect(hub.domain()).await.unwrap();
     half_a_header.write_all(b"GET / HTTP/1.1\r\nhos").await.unwrap();
+    // A fast start earns no right to trickle.
+    let (mut answer, mut trickle) = upload(&hub, ADDRESSES[1], 50 << 20, 40 << 20).await.into_split();
+    let trickling = async {
+        while trickle.write_all(b" ").await.is_ok() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let mut status = [0; 12];
+    tokio::select! { read = answer.read_exact(&mut status) => drop(read.unwrap()), () = trickling => {} }
+    assert_eq!(&status, b"HTTP/1.1 408");
     let (header, body) = tokio::join!(answer_on(half_a_header), answer_on(upload(&hub, ADDRESSES[0], 1000, 0).await));
     assert!(header.is_empty() || header.contains("408"), "{header}");
     assert_has(body, "408");

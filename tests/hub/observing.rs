@@ -61,6 +61,7 @@ async fn it_waits_for_a_hub_that_is_away_or_busy_gzips_and_stops_cleanly() {
             (requests.fetch_add(1, SeqCst), client.request(request.method().clone(), &request.uri().to_string()));
         async move {
             match number % 4 {
+                0 if number == 4 => html("Down for maintenance"),
                 0 => StatusCode::BAD_GATEWAY.into_response(),
                 2 => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]).into_response(),
                 _ => Answer::to(passed.headers(request.headers().clone()).body(request.body().clone()))
@@ -136,4 +137,16 @@ async fn the_demo_shows_both_agreement_and_difference() {
     assert_eq!(row(&answer, "browser", "redirect_host")["values"]["ind:eu-office"], "eu.news.example");
     assert_has(hub.get("/").await.text(), "Demo.");
     assert_eq!(demo.terminate().await, Some(0));
+}
+
+#[tokio::test]
+async fn targets_that_it_cannot_read_starve_no_others() {
+    let site = Site::start(|_, _| html(words(40))).await;
+    let page = |number: usize| {
+        format!("{}{number}", if number < 12 { site.url.clone() } else { site.url.replace("127.0.0.1", "127.0.0.2") })
+    };
+    let hub = TestHub::start(&[&format!("--watch={}", (0..212).map(page).collect::<Vec<_>>().join(","))]).await;
+    let (_, output) =
+        run(observe(&hub.url, &Storage::on_sqlite()).args(["--once", "--allow-private-range=127.0.0.1"])).await;
+    assert_has(output, "Submitted 12 readings, and skipped 200 pages");
 }

@@ -110,3 +110,13 @@ async fn robots_txt_is_read_for_each_identity_and_a_change_is_an_event() {
     }
     assert_eq!(hub.events(&site.url).await, json!(["robots_changed"]));
 }
+
+#[tokio::test]
+#[ignore = "waits out the real limit on a fetch, 12 s"]
+async fn sites_that_hang_together_are_down_and_the_hub_is_not_offline() {
+    let sites = futures_util::future::join_all((0..3).map(|_| Site::serving(|_| std::future::pending()))).await;
+    let hub = TestHub::scanning(&sites.iter().map(|site| &*site.url).collect::<Vec<_>>().join(","), &[]).await;
+    for site in &sites {
+        assert_eq!(hub.scanned(&site.url, 1).await["finding"]["state"], "unreachable");
+    }
+}

@@ -81,7 +81,8 @@ async fn the_store_keeps_the_profile_and_a_new_one_makes_everything_due() {
     let [a] = hub.observers().await;
     a.sees(Page::usual()).await;
     let hub = hub.restart(&["--profiles="]).await;
-    assert_eq!((hub.hub.node.store.catalog().interval, a.at(&hub).due().await.len()), (MINUTE * 10, 0));
+    assert_eq!(hub.hub.node.store.catalog().interval, MINUTE * 10);
+    assert!(a.at(&hub).due().await.is_empty());
 
     let hub = hub.restart(&["--profiles=built-in"]).await;
     assert_eq!(a.at(&hub).ask("").await.ok()["tasks"][0]["identities"].as_array().unwrap().len(), 15);

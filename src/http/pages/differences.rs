@@ -119,7 +119,7 @@ fn why_uncounted(exclusion: Exclusion) -> &'static str {
 
 /// Every listed reading against every identity.
 pub fn matrix(table: &Table, view: &View, after: Option<&str>, window: Window) -> Markup {
-    let (listed, next) = table.page(after, READINGS_ON_A_PAGE);
+    let (listed, next) = Table::page(table.dissent_first(), after, READINGS_ON_A_PAGE);
     let references: HashMap<&str, Vec<_>> = table
         .rows
         .chunks(Field::ALL.len())

@@ -149,7 +149,7 @@ pub async fn observer(State(web): State<Arc<Web>>, Path(id): Path<String>) -> Re
                     tr {
                         td { a href=[catalog.target(&reading.url).map(|target| site_path(&catalog, &target.url, ""))] { (text::short_url(&reading.url)) } }
                         td { a href={ "/api/observation?sha256=" (reading.sha256) } { (parts::age(reading.at(), now)) } }
-                        td { (format!("{:+.1} s", reading.checks.skew_ms as f64 / 1000.0)) }
+                        td { (reading.checks.skew_ms) " ms" }
                         td { @if reading.checks.profile_matches { "the hub's" } @else { "other" } }
                     }
                 }

@@ -53,7 +53,10 @@ fn who_gets_in(table: &Table, access: &[Access]) -> Markup {
                     span.state { span aria-hidden="true" { (tone(access).sign()) " " } (access.state.label()) }
                     @if access.state.is_blocked() {
                         small {
-                            "as seen by " (text::list(table.blocked(&access.identity).iter().map(|listed| listed.id())))
+                            @match table.blocked(&access.identity)[..] {
+                                [only] => { "as seen by " (only.id()) }
+                                ref several => { "in " (several.len()) " of " (table.counted().count()) " readings" }
+                            }
                             @if !access.confirmed { "; no second network confirms it" }
                         }
                     }

@@ -1,0 +1,71 @@
+//! Other people's JSON Schemas. References let a short one nest or multiply without end, so they are weighed first.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+/// Values in a schema once its references are written out.
+const MAX_EXPANDED_VALUES: usize = 200_000;
+const MAX_EXPANDED_DEPTH: usize = 256;
+/// A recursive schema can be entered to its full depth at each level of a record. Only what is used takes memory.
+const STACK_BYTES: usize = 256 << 20;
+
+pub fn with_room_to_recurse<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread.map_err(|error| error.to_string())?.join().map_err(|_| "checking its records failed")?
+    })
+}
+
+struct Scales<'s> {
+    root: &'s Value,
+    /// The objects that a reference can name other than by a pointer from the root.
+    named: Vec<&'s Value>,
+    entered: HashSet<*const Value>,
+    values_left: usize,
+}
+
+fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_object().into_iter().flat_map(|members| members.values()).chain(value.as_array().into_iter().flatten())
+}
+
+fn collect_named<'s>(value: &'s Value, named: &mut Vec<&'s Value>) {
+    let has_name = ["$id", "id", "$anchor", "$dynamicAnchor"].iter().any(|keyword| value[keyword].is_string());
+    named.extend(has_name.then_some(value));
+    children(value).for_each(|child| collect_named(child, named));
+}
+
+impl<'s> Scales<'s> {
+    /// Whatever a reference might mean: its pointer below the root and each named object, or any named object.
+    fn targets(&self, reference: &str) -> Vec<&'s Value> {
+        let fragment = percent_encoding::percent_decode_str(reference.split_once('#').map_or("", |parts| parts.1))
+            .decode_utf8_lossy();
+        let pointer = if fragment.starts_with('/') { &*fragment } else { "" };
+        let bases = self.named.iter().copied().filter(|named| !std::ptr::eq(*named, self.root)).chain([self.root]);
+        bases.filter_map(|base| base.pointer(pointer)).collect()
+    }
+
+    fn weigh(&mut self, value: &'s Value, depth: usize) -> Option<()> {
+        self.values_left = self.values_left.checked_sub(1).filter(|_| depth < MAX_EXPANDED_DEPTH)?;
+        // Recursion has to descend into the record, which ends.
+        if !self.entered.insert(value) {
+            return Some(());
+        }
+        let references = ["$ref", "$dynamicRef", "$recursiveRef"].iter().filter_map(|keyword| value[keyword].as_str());
+        let targets: Vec<&Value> = references.flat_map(|reference| self.targets(reference)).collect();
+        self.values_left = self.values_left.checked_sub(if targets.is_empty() { 0 } else { self.named.len() })?;
+        children(value).chain(targets).try_for_each(|next| self.weigh(next, depth + 1))?;
+        self.entered.remove(&std::ptr::from_ref(value));
+        Some(())
+    }
+}
+
+pub fn validator(schema: &Value) -> Result<jsonschema::Validator, String> {
+    let mut scales =
+        Scales { root: schema, named: Vec::new(), entered: HashSet::new(), values_left: MAX_EXPANDED_VALUES };
+    collect_named(schema, &mut scales.named);
+    scales.weigh(schema, 0).ok_or(format!(
+        "with its references written out it has over {MAX_EXPANDED_VALUES} values or {MAX_EXPANDED_DEPTH} levels"
+    ))?;
+    jsonschema::validator_for(schema).map_err(|error| error.to_string())
+}

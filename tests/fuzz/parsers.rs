@@ -1,0 +1,80 @@
+//! Every parser written here. The first byte picks one; none may panic, and what is read must read the same again.
+
+#![no_main]
+
+use observer_hub::{
+    canonical::Canonical,
+    crypto::SecretKey,
+    dedi::{self, File, Listed, Manifest},
+    delta, evidence,
+    fields::{PageFacts, visible_lines},
+    hub::mask_addresses,
+    protocol::{Envelope, Leaf, Message, Profile, TargetList, TargetUrl, check::Verdict},
+    timestamp::Timestamp,
+    tlog::{self, LogKey, Receipt, Tile},
+};
+
+fn messages(data: &[u8]) {
+    if let Ok(message) = Message::parse(&data.to_vec().into()) {
+        Verdict::of_fixture(message, Timestamp(0));
+    }
+    let Ok(json) = Canonical::parse(data) else { return };
+    assert_eq!(Canonical::parse(json.text().as_bytes()).unwrap(), json);
+    if let Ok(envelope) = Envelope::parse(&json) {
+        envelope.profile_used();
+        Canonical::of(&envelope.fields(&"https://site.example".parse().unwrap(), |_| None, &Default::default()));
+    }
+    let _ = (Leaf::parse(data), Profile::parse(data));
+}
+
+fn lists(data: &[u8]) {
+    for url in TargetList::parse(data).targets {
+        assert_eq!(url.as_str().parse::<TargetUrl>(), Ok(url));
+    }
+    Listed::all_in(data);
+}
+
+fn pages(data: &[u8]) {
+    PageFacts::of(data, "", 403);
+    PageFacts::of(data, &String::from_utf8_lossy(&data[..data.len().min(40)]), 200);
+    visible_lines(data, "text/html").iter().flatten().for_each(|line| drop(mask_addresses(line)));
+}
+
+fn log_formats(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    let _ = (tlog::unbundle(data), text.parse::<LogKey>(), text.parse::<Receipt>().map(|receipt| receipt.check_path()));
+    assert!(text.parse::<Tile>().ok().is_none_or(|tile| tile.to_string() == text));
+    if let Ok(time) = text.parse::<Timestamp>() {
+        assert_eq!(time.to_string().parse(), Ok(time));
+    }
+    let (base, body) = data.split_at(data.len() / 2);
+    assert_eq!(delta::decode(&delta::encode(body, base), base, usize::MAX).unwrap(), body);
+    delta::decode(body, base, 1 << 20);
+}
+
+/// Signed afresh, so that the checks behind the signature are reached.
+fn documents(data: &[u8]) {
+    let _ = evidence::verify(data, None);
+    let Some(json) = Canonical::parse(data).ok().and_then(|json| json.without(&["sha256", "signature", "proof"]).ok())
+    else {
+        return;
+    };
+    let (key, Ok(Listed::Source(source))) = (SecretKey::from_seed([1; 32]), "hub.example".parse()) else { return };
+    let _ = evidence::verify(&evidence::sign(&json, &key), None);
+    let signed = dedi::sign(json.to_value(), &key.public().kid(), &key);
+    for item in Manifest::verify(&signed, &source)
+        .iter()
+        .flat_map(|manifest| manifest.files.iter().map(move |item| (manifest, item)))
+    {
+        if let (manifest, dedi::Item::Inline(file)) = item {
+            let signed = dedi::sign(file.without(&["proof"]).unwrap().to_value(), &key.public().kid(), &key);
+            let _ = File::verify(&signed, None, manifest, &source).map(|file| file.into_changes(None, &source));
+        }
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    if let Some((pick, data)) = data.split_first() {
+        [messages, lists, pages, log_formats, documents][usize::from(*pick) % 5](data);
+    }
+});
