@@ -5,7 +5,8 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`canonical`], [`crypto`], [`delta`], [`key_file`], [`text`], [`timestamp`] | primitives |
-//! | [`protocol`], [`fields`], [`corroboration`], [`tlog`], [`evidence`], [`dedi`] | the rules, with no I/O and no clock |
+//! | [`protocol`], [`fields`], [`corroboration`], [`tlog`], [`evidence`], [`dedi`] | the rules, with no I/O and no
+//! clock |
 //! | [`store`] | all SQL, and the one writer |
 //! | [`net`] | all outbound traffic, behind one address guard |
 //! | [`node`], [`hub`], [`mirror`], [`observer`], [`audit`] | use cases |

@@ -1,5 +1,7 @@
 //! Mirroring a DeDi publisher, beside what checking its files alone costs.
 
+use std::{cell::Cell, time::Duration};
+
 use observer_hub::dedi::{File, Listed, Manifest};
 
 use crate::{
@@ -28,15 +30,15 @@ async fn measure(records: usize) -> [f64; 6] {
     let checking = time(async { signed.iter().for_each(check) }).await;
 
     let [observer] = hub.observers().await;
-    let mut slowest_reading: f64 = 0.0;
+    let (crawling, mut slowest_reading) = (Cell::new(true), 0.0_f64);
     let readings = async {
-        loop {
+        while crawling.get() {
             slowest_reading = slowest_reading.max(time(observer.sees(Page::usual())).await);
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
     let crawl = async || time(async { assert_eq!(hub.crawl(&publisher).await, None) }).await;
-    let first = tokio::select! { first = crawl() => first, () = readings => unreachable!() };
+    let ((first, ()), ()) = tokio::join!(async { (crawl().await, crawling.set(false)) }, readings);
     let get = async |route: String| time(async { hub.get(&route).await.ok() }).await;
     let lookup = median(201, async |turn| get(format!("/dedi/lookup/things/list-0/{}", names[turn])).await).await;
     [

@@ -33,11 +33,8 @@ async fn scan(targets: usize) -> f64 {
 }
 
 async fn observe(page_bytes: usize) -> (f64, f64) {
-    let page = |_: &str, _: &str| {
-        html((0..(2 << 20) / 16).map(|_| format!("<p>{:08x}</p>\n", rand::random::<u32>())).collect::<String>())
-    };
-    let body = axum::body::to_bytes(page("", "").into_body(), usize::MAX).await.unwrap().slice(..page_bytes - 200);
-    let site = Site::start(move |_, agent| html(format!("{agent}{}", String::from_utf8_lossy(&body)))).await;
+    let body: String = (0..page_bytes / 16 - 16).map(|_| format!("<p>{:08x}</p>\n", rand::random::<u32>())).collect();
+    let site = Site::start(move |_, agent| html(format!("{agent}{body}"))).await;
     let storage = Storage::new().await;
     let (_process, hub) = Process::serve(&storage, &["--profiles=", &format!("--watch={}", site.url)]).await;
     time_command(

@@ -55,9 +55,16 @@ impl Observe {
         let Self { hub, name, once, key_file, operator, network, daily_budget, fetch, retire } = self;
         let (operator, signal) = (operator.unwrap_or_else(|| name.clone()), super::stop_signal()?);
         let disclosure = [
-            format!("{hub} will publish, for good: the name {name:?}, the operator {operator:?}, the network {network:?},"),
-            "the key, the number and name of the network that you connect from, and every reading. It does not keep your address.".into(),
-            "This observer fetches the pages that the hub names, with requests that claim to be search and AI crawlers.".into(),
+            format!(
+                "{hub} will publish, for good: the name {name:?}, the operator {operator:?}, the network \
+                 {network:?},"
+            ),
+            "the key, the number and name of the network that you connect from, and every reading. It does not keep \
+             your address."
+                .into(),
+            "This observer fetches the pages that the hub names, with requests that claim to be search and AI \
+             crawlers."
+                .into(),
             format!("Those sites see your address. It uses about {} a day at most.", daily_budget.display().si()),
         ];
         let (guard, proxy, daily_budget, clock) = (fetch.guard(), fetch.proxy, daily_budget.0, Clock::system());
@@ -82,8 +89,10 @@ impl Observe {
         tokio::select! {
             tally = observer.run() => {
                 let Tally { submitted, skipped } = tally?;
-                output::line(format!("Submitted {}, and skipped {}.", text::count(submitted, "reading"), text::count(skipped, "page")))?;
-                ensure!(observer.undelivered() == 0, "the hub did not take {}", text::count(observer.undelivered(), "reading"));
+                let (submitted, skipped) = (text::count(submitted, "reading"), text::count(skipped, "page"));
+                output::line(format!("Submitted {submitted}, and skipped {skipped}."))?;
+                let lost = observer.undelivered();
+                ensure!(lost == 0, "the hub did not take {}", text::count(lost, "reading"));
             }
             () = signal => tracing::info!("stopping"),
         }

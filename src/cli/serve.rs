@@ -168,7 +168,8 @@ impl NodeFlags {
             address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
             if self.public_url.is_none() {
                 tracing::warn!(
-                    "--public-url is not set, so links, snippets and DeDi files name {address}, which only this machine can use"
+                    "--public-url is not set, so links, snippets and DeDi files name {address}, which only this \
+                     machine can use"
                 );
             }
         }
@@ -235,7 +236,7 @@ impl Serve {
             hub_address: self.hub_address.or_else(|| own_address().filter(|_| self.fetch.proxy.is_none())),
             invite_only: self.enrolment == Enrolment::Invite,
             oidc_issuer: self.oidc_issuer.clone(),
-            webhook: webhook.transpose().map_err(anyhow::Error::msg)?,
+            webhook: webhook.transpose()?,
             keep_bodies: self.keep_bodies,
         })
     }
@@ -248,7 +249,8 @@ impl Serve {
         let (profile, options, _) = (self.profile()?, self.options()?, self.node.listed()?);
         if options.scan && options.hub_address.is_none() && self.asn_db.is_some() {
             tracing::info!(
-                "this machine has no public address, so primary scans have no network; --hub-address names the one that they come from"
+                "this machine has no public address, so primary scans have no network; --hub-address names the one \
+                 that they come from"
             );
         }
         let (listener, node) = self.node.open(clock).await?;
@@ -256,7 +258,7 @@ impl Serve {
         // A target that was removed by command stays removed.
         targets.retain(|url| node.store.catalog().target(url.as_str()).is_none());
         node.store.set_watched(&targets, true, node.clock.now()).await?;
-        let (hub, jobs) = (Hub::new(node.clone(), options).await?, Jobs::default());
+        let (hub, jobs) = (Hub::new(node.clone(), options), Jobs::default());
         hub.start(&jobs).await;
         let router = http::hub_router(
             hub.clone(),

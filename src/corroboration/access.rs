@@ -10,7 +10,8 @@ use crate::{
 };
 
 /// Goes wherever a block is shown.
-pub const CLAIM_ONLY: &str = "These requests only claimed to be those crawlers; a site that checks a crawler's addresses may let the real one in.";
+pub const CLAIM_ONLY: &str = "These requests only claimed to be those crawlers; a site that checks a crawler's \
+     addresses may let the real one in.";
 
 /// A page with less than a fifth of the browser's words is a sliver of it.
 const SLIVER: u32 = 5;

@@ -189,7 +189,8 @@ impl Row<'_> {
                 "This keeps changing between the hub's own scans, and the other readings are in line with that.".into()
             }
             Cause::Network => format!(
-                "{} saw something else twice running while the hub's own scans did not, so it depends on the network or client.",
+                "{} saw something else twice running while the hub's own scans did not, so it depends on the network \
+                 or client.",
                 text::list(self.apart.iter().map(|cell| cell.listed.id()))
             ),
             Cause::Changed => {

@@ -162,7 +162,8 @@ impl<'a> Table<'a> {
             (
                 State::Inconclusive,
                 format!(
-                    "Requests claiming to be {names} fail or meet an error wherever they were made, while others get the page."
+                    "Requests claiming to be {names} fail or meet an error wherever they were made, while others get \
+                     the page."
                 ),
             )
         } else if self.differences().next().is_some() {

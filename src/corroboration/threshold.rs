@@ -51,7 +51,8 @@ pub struct Threshold {
     pub met: bool,
 }
 
-/// The statement that most networks hold, then most holders, then the smaller text. Each vote is an ASN and a statement.
+/// The statement that most networks hold, then most holders, then the smaller text. Each vote is an ASN and a
+/// statement.
 pub fn tally<'v>(votes: &[(u32, &'v [Reach])], k: usize) -> (&'v [Reach], Threshold) {
     let networks = |asns: &[u32]| asns.iter().collect::<HashSet<_>>().len();
     let mut holders = BTreeMap::new();

@@ -37,11 +37,18 @@ fn registry_name(kind: &str, number: usize) -> String {
 /// The namespace, and the two registries for the observer with this number.
 pub fn registries(number: usize) -> Vec<Change> {
     let text = json!({"type": "string"});
-    let key = json!({"type": "object", "required": ["kty", "crv", "x"], "properties": {"kty": {"const": "OKP"}, "crv": {"const": "Ed25519"}, "x": text}});
+    let key = json!({
+        "type": "object",
+        "required": ["kty", "crv", "x"],
+        "properties": {"kty": {"const": "OKP"}, "crv": {"const": "Ed25519"}, "x": text},
+    });
     let observers = json!({
         "type": "object",
         "required": ["observer_id", "status", "enrolled_at"],
-        "properties": {"observer_id": text, "status": {"enum": ["active", "retired"]}, "enrolled_at": text, "key": key, "kid": text, "repository_id": text},
+        "properties": {
+            "observer_id": text, "status": {"enum": ["active", "retired"]}, "enrolled_at": text,
+            "key": key, "kid": text, "repository_id": text,
+        },
     });
     let revocations =
         json!({"type": "object", "required": ["revoked_id"], "properties": {"revoked_id": text, "reason": text}});
@@ -145,11 +152,17 @@ impl Edition {
                 "next_update": next_update,
                 "publisher": {"domain": domain, "key": key.jwk()},
                 "namespace": domain,
-                "registry": {"name": name, "schema": registry[0].change.content.to_value()["schema"], "state": "live", "updated_at": changed_at(registry)},
+                "registry": {
+                    "name": name, "schema": registry[0].change.content.to_value()["schema"], "state": "live",
+                    "updated_at": changed_at(registry)
+                },
                 "records": live,
             });
             let bytes = sign(file, &key.kid, secret);
-            listed.push(json!({"registry": name, "url": format!("{folder}/{self}/dedi.{name}.json"), "digest": digest_of(&bytes), "state": "live"}));
+            listed.push(json!({
+                "registry": name, "url": format!("{folder}/{self}/dedi.{name}.json"), "digest": digest_of(&bytes),
+                "state": "live"
+            }));
             let digest = Digest::of(&bytes);
             files.insert(name.clone(), (bytes.into(), digest));
         }

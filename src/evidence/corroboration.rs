@@ -193,7 +193,8 @@ pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) ->
     let window =
         basis.window.map_or("of any age".into(), |window| format!("up to {} old", humantime::format_duration(window)));
     report.checked.push(format!(
-        "as of {}, with readings {window}: {observers} of {readings} count, and of the fields {agree} agree, {differs} differ and {unconfirmed} are unconfirmed",
+        "as of {}, with readings {window}: {observers} of {readings} count, and of the fields {agree} agree, \
+         {differs} differ and {unconfirmed} are unconfirmed",
         basis.now
     ));
     if evidence.left_out > 0 {
@@ -211,7 +212,11 @@ pub fn verify(document: &Canonical, hub_key: &PublicKey, report: &mut Report) ->
     report
         .unconfirmed
         .push("the networks (ASNs), the causes of differences and the finding, which are the hub's word".into());
-    report.unconfirmed.push("that each key is the one that first claimed its id, and that no reading is left out or wrongly revoked: `audit --hub` checks that".into());
+    report.unconfirmed.push(
+        "that each key is the one that first claimed its id, and that no reading is left out or \
+         wrongly revoked: `audit --hub` checks that"
+            .into(),
+    );
     Ok(())
 }
 

@@ -77,7 +77,10 @@ async fn set_watched(web: &Web, url: TargetUrl, watched: bool) -> Reply {
 }
 
 /// Add a target
-#[utoipa::path(post, path = "/api/admin/targets", tag = "Admin", request_body = NamedTarget, responses((status = OK, body = TargetChange)))]
+#[utoipa::path(
+    post, path = "/api/admin/targets", tag = "Admin", request_body = NamedTarget,
+    responses((status = OK, body = TargetChange)),
+)]
 async fn add_target(_: Admin, State(web): State<Arc<Web>>, upload: SmallUpload) -> Reply {
     set_watched(&web, read::<NamedTarget>(upload)?.url.parse().map_err(Refusal::malformed)?, true).await
 }
@@ -85,7 +88,10 @@ async fn add_target(_: Admin, State(web): State<Arc<Web>>, upload: SmallUpload) 
 /// Remove a target
 ///
 /// Its tasks stop and its readings stay.
-#[utoipa::path(delete, path = "/api/admin/targets", tag = "Admin", params(NamedTarget), responses((status = OK, body = TargetChange)))]
+#[utoipa::path(
+    delete, path = "/api/admin/targets", tag = "Admin", params(NamedTarget),
+    responses((status = OK, body = TargetChange)),
+)]
 async fn remove_target(_: Admin, State(web): State<Arc<Web>>, Query(named): Query<NamedTarget>) -> Reply {
     let (target, _) = web.hub.find(None, Some(&named.url)).await?;
     set_watched(&web, target.url.clone(), false).await
@@ -103,7 +109,10 @@ struct Import {
 /// Add the targets of a list
 ///
 /// One site on each line, or a CSV file with a url or domain column.
-#[utoipa::path(post, path = "/api/admin/targets/import", tag = "Admin", request_body(content = String, content_type = "text/plain"), responses((status = OK, body = Import)))]
+#[utoipa::path(
+    post, path = "/api/admin/targets/import", tag = "Admin",
+    request_body(content = String, content_type = "text/plain"), responses((status = OK, body = Import)),
+)]
 async fn import_targets(_: Admin, State(web): State<Arc<Web>>, mut upload: Upload<{ TargetList::MAX_BYTES }>) -> Reply {
     let (node, file) = (&web.hub.node, upload.take());
     let TargetList { targets, problems } = node.compute(move || TargetList::parse(&file)).await?;
@@ -112,7 +121,10 @@ async fn import_targets(_: Admin, State(web): State<Arc<Web>>, mut upload: Uploa
 }
 
 /// List the observers
-#[utoipa::path(get, path = "/api/admin/observers", tag = "Admin", params(directory::Paging), responses((status = OK, body = Directory)))]
+#[utoipa::path(
+    get, path = "/api/admin/observers", tag = "Admin", params(directory::Paging),
+    responses((status = OK, body = Directory)),
+)]
 async fn list_observers(_: Admin, web: State<Arc<Web>>, paging: Query<directory::Paging>) -> Reply {
     directory::directory(web, paging).await
 }
@@ -133,7 +145,10 @@ struct Revocation {
 /// Revoke an observer
 ///
 /// For good. Its readings stay listed, and no longer count.
-#[utoipa::path(post, path = "/api/admin/observers/{id}/revoke", tag = "Admin", params(("id" = String, Path)), request_body = Revocation, responses((status = OK, body = ObserverAnswer)))]
+#[utoipa::path(
+    post, path = "/api/admin/observers/{id}/revoke", tag = "Admin", params(("id" = String, Path)),
+    request_body = Revocation, responses((status = OK, body = ObserverAnswer)),
+)]
 async fn revoke(_: Admin, State(web): State<Arc<Web>>, Path(id): Path<String>, upload: SmallUpload) -> Reply {
     let Revocation { reason } = read(upload)?;
     change_observer(&web, &id, |observer_id| Entry::Revocation { observer_id, reason }).await
@@ -147,7 +162,10 @@ struct Trust {
 /// Trust an observer, or stop trusting it
 ///
 /// A trusted observer's word alone can raise an event, and its tasks are not rationed.
-#[utoipa::path(post, path = "/api/admin/observers/{id}/trust", tag = "Admin", params(("id" = String, Path)), request_body = Trust, responses((status = OK, body = ObserverAnswer)))]
+#[utoipa::path(
+    post, path = "/api/admin/observers/{id}/trust", tag = "Admin", params(("id" = String, Path)), request_body = Trust,
+    responses((status = OK, body = ObserverAnswer)),
+)]
 async fn trust(_: Admin, State(web): State<Arc<Web>>, Path(id): Path<String>, upload: SmallUpload) -> Reply {
     let Trust { trusted } = read(upload)?;
     change_observer(&web, &id, |observer_id| Entry::Trust { observer_id, trusted }).await
@@ -161,7 +179,9 @@ struct Invite {
 }
 
 /// Invite a key, or withdraw the invitation
-#[utoipa::path(post, path = "/api/admin/invites", tag = "Admin", request_body = Invite, responses((status = OK, body = Invite)))]
+#[utoipa::path(
+    post, path = "/api/admin/invites", tag = "Admin", request_body = Invite, responses((status = OK, body = Invite)),
+)]
 async fn invite(_: Admin, State(web): State<Arc<Web>>, upload: SmallUpload) -> Reply {
     let invite: Invite = read(upload)?;
     web.hub
@@ -173,7 +193,10 @@ async fn invite(_: Admin, State(web): State<Arc<Web>>, upload: SmallUpload) -> R
 }
 
 /// A stored body
-#[utoipa::path(get, path = "/api/admin/bodies/{sha256}", tag = "Admin", params(("sha256" = String, Path)), responses((status = OK, content_type = "application/octet-stream")))]
+#[utoipa::path(
+    get, path = "/api/admin/bodies/{sha256}", tag = "Admin", params(("sha256" = String, Path)),
+    responses((status = OK, content_type = "application/octet-stream")),
+)]
 async fn body(_: Admin, State(web): State<Arc<Web>>, Path(sha256): Path<Digest>) -> Reply {
     let missing = || Code::NotFound.because("No body with this hash is stored: it was never attached, or has expired.");
     let body = web.hub.node.store.body(sha256).await?.ok_or_else(missing)?;
@@ -181,7 +204,9 @@ async fn body(_: Admin, State(web): State<Arc<Web>>, Path(sha256): Path<Digest>)
 }
 
 /// The signed evidence with its bodies, from which every cell can be made again
-#[utoipa::path(get, path = "/api/admin/evidence", tag = "Admin", params(SiteQuery), responses((status = OK, body = Evidence)))]
+#[utoipa::path(
+    get, path = "/api/admin/evidence", tag = "Admin", params(SiteQuery), responses((status = OK, body = Evidence)),
+)]
 async fn evidence_with_bodies(_: Admin, State(web): State<Arc<Web>>, Query(site): Query<SiteQuery>) -> Reply {
     Ok(reply::private(reply::JSON, web.hub.evidence(site.view(&web).await?, true).await?))
 }

@@ -106,7 +106,10 @@ struct SignedObservation<'a> {
 }
 
 /// One reading, as it was signed
-#[utoipa::path(get, path = "/api/observation", tag = "Answers", params(ReadingQuery), responses((status = OK, body = SignedObservation)))]
+#[utoipa::path(
+    get, path = "/api/observation", tag = "Answers", params(ReadingQuery),
+    responses((status = OK, body = SignedObservation)),
+)]
 async fn observation(State(web): State<Arc<Web>>, Query(ReadingQuery { sha256 }): Query<ReadingQuery>) -> Reply {
     let (leaf, reading) = web.hub.reading(sha256).await?;
     let Proof { envelope, sig, .. } = web.hub.node.store.proofs(&[leaf]).await?.remove(0);
@@ -188,7 +191,9 @@ struct HistoryQuery {
 }
 
 /// A site's readings, changes and events over time
-#[utoipa::path(get, path = "/api/history", tag = "Answers", params(HistoryQuery), responses((status = OK, body = Timeline)))]
+#[utoipa::path(
+    get, path = "/api/history", tag = "Answers", params(HistoryQuery), responses((status = OK, body = Timeline)),
+)]
 async fn history(State(web): State<Arc<Web>>, Query(query): Query<HistoryQuery>) -> Reply {
     let (target, _) = web.hub.find(query.domain.as_deref(), query.url.as_deref()).await?;
     Ok(reply::public_json(&web.hub.timeline(&target, query.after, page_size(query.limit, 50, 200)).await?))
@@ -197,7 +202,9 @@ async fn history(State(web): State<Arc<Web>>, Query(query): Query<HistoryQuery>)
 /// The corroboration answer with everything needed to check it offline
 ///
 /// Signed by the hub. `observer-hub verify` checks it.
-#[utoipa::path(get, path = "/api/evidence", tag = "Evidence", params(SiteQuery), responses((status = OK, body = Evidence)))]
+#[utoipa::path(
+    get, path = "/api/evidence", tag = "Evidence", params(SiteQuery), responses((status = OK, body = Evidence)),
+)]
 async fn evidence(State(web): State<Arc<Web>>, Caller(address): Caller, Query(site): Query<SiteQuery>) -> Reply {
     web.hub.node.charge_costly(address)?;
     Ok(reply::public(reply::JSON, web.hub.evidence(site.view(&web).await?, false).await?))
@@ -213,7 +220,10 @@ struct ThresholdQuery {
 /// Whether at least k independent networks saw the same thing
 ///
 /// Signed by the hub. `observer-hub verify` checks it.
-#[utoipa::path(get, path = "/api/v1/verdict/threshold", tag = "Evidence", params(SiteQuery, ThresholdQuery), responses((status = OK, body = ThresholdVerdict)))]
+#[utoipa::path(
+    get, path = "/api/v1/verdict/threshold", tag = "Evidence", params(SiteQuery, ThresholdQuery),
+    responses((status = OK, body = ThresholdVerdict)),
+)]
 async fn threshold(
     State(web): State<Arc<Web>>,
     Caller(address): Caller,

@@ -119,24 +119,38 @@ async fn original(shared: &Shared, Caller(address): Caller, Asked(path, _): Aske
 
 /// The same four handlers serve each depth of path.
 macro_rules! read_routes {
-    ($($name:ident: $handler:ident($query:ident), $path:literal, [$($part:literal),*], $summary:literal;)*) => {$(
-        #[utoipa::path(get, path = $path, tag = "DeDi", summary = $summary, params($(($part = String, Path),)* $query), responses((status = OK, body = Object)))]
+    ($($summary:literal $name:ident: $handler:ident($query:ident), $path:literal, [$($part:literal),*];)*) => {$(
+        #[utoipa::path(
+            get, path = $path, tag = "DeDi", summary = $summary, params($(($part = String, Path),)* $query),
+            responses((status = OK, body = Object)),
+        )]
         async fn $name(State(shared): State<Arc<Shared>>, caller: Caller, asked: Asked<$query>) -> Answer {
             $handler(&shared, caller, asked).await
         }
     )*};
 }
 read_routes! {
-    lookup_namespace: lookup(Lookup), "/dedi/lookup/{namespace}", ["namespace"], "A namespace";
-    lookup_registry: lookup(Lookup), "/dedi/lookup/{namespace}/{registry}", ["namespace", "registry"], "A registry";
-    lookup_record: lookup(Lookup), "/dedi/lookup/{namespace}/{registry}/{record}", ["namespace", "registry", "record"], "A record";
-    query_namespace: query(Listings), "/dedi/query/{namespace}", ["namespace"], "A namespace's registries";
-    query_registry: query(Listings), "/dedi/query/{namespace}/{registry}", ["namespace", "registry"], "A registry's records";
-    versions_of_namespace: versions(Versions), "/dedi/versions/{namespace}", ["namespace"], "A namespace's versions";
-    versions_of_registry: versions(Versions), "/dedi/versions/{namespace}/{registry}", ["namespace", "registry"], "A registry's versions";
-    versions_of_record: versions(Versions), "/dedi/versions/{namespace}/{registry}/{record}", ["namespace", "registry", "record"], "A record's versions";
-    original_manifest: original(Versions), "/dedi/original/{namespace}", ["namespace"], "A mirrored publisher's manifest, byte for byte";
-    original_file: original(Versions), "/dedi/original/{namespace}/{registry}", ["namespace", "registry"], "A mirrored publisher's file, byte for byte";
+    "A namespace"
+    lookup_namespace: lookup(Lookup), "/dedi/lookup/{namespace}", ["namespace"];
+    "A registry"
+    lookup_registry: lookup(Lookup), "/dedi/lookup/{namespace}/{registry}", ["namespace", "registry"];
+    "A record"
+    lookup_record: lookup(Lookup), "/dedi/lookup/{namespace}/{registry}/{record}", ["namespace", "registry", "record"];
+    "A namespace's registries"
+    query_namespace: query(Listings), "/dedi/query/{namespace}", ["namespace"];
+    "A registry's records"
+    query_registry: query(Listings), "/dedi/query/{namespace}/{registry}", ["namespace", "registry"];
+    "A namespace's versions"
+    versions_of_namespace: versions(Versions), "/dedi/versions/{namespace}", ["namespace"];
+    "A registry's versions"
+    versions_of_registry: versions(Versions), "/dedi/versions/{namespace}/{registry}", ["namespace", "registry"];
+    "A record's versions"
+    versions_of_record: versions(Versions), "/dedi/versions/{namespace}/{registry}/{record}",
+        ["namespace", "registry", "record"];
+    "A mirrored publisher's manifest, byte for byte"
+    original_manifest: original(Versions), "/dedi/original/{namespace}", ["namespace"];
+    "A mirrored publisher's file, byte for byte"
+    original_file: original(Versions), "/dedi/original/{namespace}/{registry}", ["namespace", "registry"];
 }
 
 /// The log's signed checkpoint
@@ -162,7 +176,10 @@ struct Consistency {
 }
 
 /// The proof that one size of the log extends another
-#[utoipa::path(get, path = "/dedi/log/proof/consistency", tag = "DeDi", params(Sizes), responses((status = OK, body = Consistency)))]
+#[utoipa::path(
+    get, path = "/dedi/log/proof/consistency", tag = "DeDi", params(Sizes),
+    responses((status = OK, body = Consistency)),
+)]
 async fn consistency(State(shared): State<Arc<Shared>>, sizes: Result<Query<Sizes>, Refusal>) -> Answer {
     let (Query(sizes), size) = (sizes?, shared.node.store.sync().await?.size as u64);
     let (old_size, new_size) = (sizes.old, sizes.new.unwrap_or(size));
@@ -225,7 +242,8 @@ async fn current_file(
 }
 
 /// One of the hub's DeDi files as a manifest named it
-#[utoipa::path(get, path = "/dedi-files/{namespace}/{edition}/{file}", tag = "DeDi", responses((status = OK, body = Object)),
+#[utoipa::path(get, path = "/dedi-files/{namespace}/{edition}/{file}", tag = "DeDi",
+    responses((status = OK, body = Object)),
     params(("namespace" = String, Path), ("edition" = String, Path), ("file" = String, Path)))]
 async fn file_of_edition(
     State(web): State<Arc<Web>>,

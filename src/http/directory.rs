@@ -46,7 +46,10 @@ pub struct Directory {
 }
 
 /// Every observer, with its key and its declared and observed network
-#[utoipa::path(get, path = "/.well-known/crawlcheck-observers.json", tag = "Directory", params(Paging), responses((status = OK, body = Directory)))]
+#[utoipa::path(
+    get, path = "/.well-known/crawlcheck-observers.json", tag = "Directory", params(Paging),
+    responses((status = OK, body = Directory)),
+)]
 pub async fn directory(State(web): State<Arc<Web>>, Query(paging): Query<Paging>) -> Reply {
     let (page, next) = web.hub.observers(&paging.after, paging.size(), |_| true).await?;
     let observers = directory_entries(&web.hub.node.store, &page).await?;
@@ -92,7 +95,9 @@ fn mesh_observer(observer: &Arc<Observer>) -> Option<MeshObserver<'_>> {
 }
 
 /// The observers that run on a site
-#[utoipa::path(get, path = "/api/v1/observers/mesh", tag = "Directory", params(Paging), responses((status = OK, body = Mesh)))]
+#[utoipa::path(
+    get, path = "/api/v1/observers/mesh", tag = "Directory", params(Paging), responses((status = OK, body = Mesh)),
+)]
 async fn mesh(State(web): State<Arc<Web>>, Query(paging): Query<Paging>) -> Reply {
     let (page, next) = web.hub.observers(&paging.after, paging.size(), |observer| observer.site.is_some()).await?;
     let (census, observers) = (web.hub.census(), page.iter().filter_map(mesh_observer).collect());

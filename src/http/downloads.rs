@@ -32,19 +32,26 @@ async fn fixtures_file() -> Response {
 }
 
 /// The observer for Node, in one file
-#[utoipa::path(get, path = "/observer/observer.mjs", tag = "Downloads", responses((status = OK, content_type = "text/javascript")))]
+#[utoipa::path(
+    get, path = "/observer/observer.mjs", tag = "Downloads", responses((status = OK, content_type = "text/javascript")),
+)]
 async fn node_observer() -> Response {
     reply::public("text/javascript; charset=utf-8", NODE_OBSERVER)
 }
 
 /// The observer for WordPress, in one file
-#[utoipa::path(get, path = "/observer/crawlcheck-observer.php", tag = "Downloads", responses((status = OK, body = String)))]
+#[utoipa::path(
+    get, path = "/observer/crawlcheck-observer.php", tag = "Downloads", responses((status = OK, body = String)),
+)]
 async fn plugin_file(State(web): State<Arc<Web>>) -> Response {
     reply::public(reply::TEXT, plugin(&web.hub.node))
 }
 
 /// The observer for WordPress, ready to install
-#[utoipa::path(get, path = "/observer/crawlcheck-observer.zip", tag = "Downloads", responses((status = OK, content_type = "application/zip")))]
+#[utoipa::path(
+    get, path = "/observer/crawlcheck-observer.zip", tag = "Downloads",
+    responses((status = OK, content_type = "application/zip")),
+)]
 async fn plugin_zip(State(web): State<Arc<Web>>) -> Response {
     let pack = || {
         let mut zip = ZipWriter::new(std::io::Cursor::new(Vec::new()));

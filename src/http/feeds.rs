@@ -67,13 +67,18 @@ async fn feed(web: &Web, target: Option<&Target>) -> Reply {
 }
 
 /// Events of all sites
-#[utoipa::path(get, path = "/feed.atom", tag = "Feeds", responses((status = OK, content_type = "application/atom+xml")))]
+#[utoipa::path(
+    get, path = "/feed.atom", tag = "Feeds", responses((status = OK, content_type = "application/atom+xml")),
+)]
 async fn all_events(State(web): State<Arc<Web>>) -> Reply {
     feed(&web, None).await
 }
 
 /// Events of one site
-#[utoipa::path(get, path = "/site/{domain}/feed.atom", tag = "Feeds", params(("domain" = String, Path), PageQuery), responses((status = OK, content_type = "application/atom+xml")))]
+#[utoipa::path(
+    get, path = "/site/{domain}/feed.atom", tag = "Feeds", params(("domain" = String, Path), PageQuery),
+    responses((status = OK, content_type = "application/atom+xml")),
+)]
 async fn site_events(State(web): State<Arc<Web>>, Path(domain): Path<String>, Query(page): Query<PageQuery>) -> Reply {
     feed(&web, Some(&web.hub.find(Some(&domain), page.url.as_deref()).await?.0)).await
 }
@@ -81,7 +86,10 @@ async fn site_events(State(web): State<Arc<Web>>, Path(domain): Path<String>, Qu
 /// A site's state as a badge
 ///
 /// It is only red on the word of the primary scan, a trusted observer or two known networks.
-#[utoipa::path(get, path = "/site/{domain}/badge.svg", tag = "Feeds", params(("domain" = String, Path), PageQuery), responses((status = OK, content_type = "image/svg+xml")))]
+#[utoipa::path(
+    get, path = "/site/{domain}/badge.svg", tag = "Feeds", params(("domain" = String, Path), PageQuery),
+    responses((status = OK, content_type = "image/svg+xml")),
+)]
 async fn badge(State(web): State<Arc<Web>>, Path(domain): Path<String>, Query(page): Query<PageQuery>) -> Reply {
     const NAME: &str = "crawler access";
     let (target, head) = web.hub.find(Some(&domain), page.url.as_deref()).await?;
@@ -92,7 +100,8 @@ async fn badge(State(web): State<Arc<Web>>, Path(domain): Path<String>, Query(pa
         (finding.state.label(), ["#b3261e", "#8a5a00", "#1a7040", "#5c6570"][Tone::of(finding.state) as usize]);
     let [left, right] = [NAME, label].map(|text| text.len() * 13 / 2 + 12);
     let badge = html! {
-        svg xmlns="http://www.w3.org/2000/svg" width=(left + right) height="20" role="img" aria-label={ (NAME) ": " (label) } {
+        svg xmlns="http://www.w3.org/2000/svg" width=(left + right) height="20" role="img"
+        aria-label={ (NAME) ": " (label) } {
             title { (finding.sentence) }
             rect width=(left + right) height="20" rx="3" fill=(colour) {}
             path d={ "M3 0H" (left) "V20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3" } fill="#3a4048" {}

@@ -32,7 +32,8 @@ pub async fn checkpoint(State(shared): State<Arc<Shared>>) -> Reply {
 }
 
 /// A tile of hashes, or a bundle of entries
-#[utoipa::path(get, path = "/log/tile/{*path}", tag = "Log", responses((status = OK, content_type = "application/octet-stream")),
+#[utoipa::path(get, path = "/log/tile/{*path}", tag = "Log",
+    responses((status = OK, content_type = "application/octet-stream")),
     params(("path" = String, Path, description = "Like `0/001`, `1/000.p/5` or `entries/x001/234`")))]
 async fn tile(State(shared): State<Arc<Shared>>, Path(path): Path<String>) -> Reply {
     let (store, size) = (&shared.node.store, shared.node.store.sync().await?.size as u64);
@@ -58,7 +59,9 @@ async fn log_key(State(shared): State<Arc<Shared>>) -> Response {
 }
 
 /// The key that signs checkpoints, documents and primary scans
-#[utoipa::path(get, path = "/.well-known/http-message-signatures-directory", tag = "Log", responses((status = OK, body = Object)))]
+#[utoipa::path(
+    get, path = "/.well-known/http-message-signatures-directory", tag = "Log", responses((status = OK, body = Object)),
+)]
 async fn key_directory(State(shared): State<Arc<Shared>>) -> Response {
     let key = shared.node.key.public();
     reply::public_json(&json!({"keys": [Key { kid: key.kid(), key }.jwk()]}))

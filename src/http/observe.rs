@@ -44,7 +44,10 @@ pub async fn observer_answer(web: &Web, observer: Arc<Observer>) -> Reply {
 /// Enrol a key
 ///
 /// The id belongs to the first key that claims it. The same key with a later `requested_at` updates the entry.
-#[utoipa::path(post, path = "/api/observe/enroll", tag = "Observers", request_body = Signed, responses((status = OK, body = ObserverAnswer)))]
+#[utoipa::path(
+    post, path = "/api/observe/enroll", tag = "Observers", request_body = Signed,
+    responses((status = OK, body = ObserverAnswer)),
+)]
 async fn enrol(State(web): State<Arc<Web>>, mut upload: Upload<MAX_ENROLMENT_BYTES>) -> Reply {
     observer_answer(&web, web.hub.enrol(&upload.take(), upload.address).await?).await
 }
@@ -52,7 +55,10 @@ async fn enrol(State(web): State<Arc<Web>>, mut upload: Upload<MAX_ENROLMENT_BYT
 /// Retire an observer
 ///
 /// It gets no more tasks and can send no more readings. Its old ones stay.
-#[utoipa::path(post, path = "/api/observe/retire", tag = "Observers", request_body = Signed, responses((status = OK, body = ObserverAnswer)))]
+#[utoipa::path(
+    post, path = "/api/observe/retire", tag = "Observers", request_body = Signed,
+    responses((status = OK, body = ObserverAnswer)),
+)]
 async fn retire(State(web): State<Arc<Web>>, mut upload: Upload<MAX_ENROLMENT_BYTES>) -> Reply {
     observer_answer(&web, web.hub.retire(&upload.take()).await?).await
 }
@@ -60,7 +66,8 @@ async fn retire(State(web): State<Arc<Web>>, mut upload: Upload<MAX_ENROLMENT_BY
 /// Ask for tasks
 ///
 /// An enrolled observer signs its id and the time. A GitHub observer sends its key and a bearer token instead.
-#[utoipa::path(get, path = "/api/observe/tasks", tag = "Observers", responses((status = OK, body = inline(TaskList))), params(
+#[utoipa::path(get, path = "/api/observe/tasks", tag = "Observers", responses((status = OK, body = inline(TaskList))),
+    params(
     TaskQuery,
     ("x-cc-observer-id" = String, Header),
     ("x-cc-observer-time" = Option<String>, Header, description = "RFC 3339, within five minutes"),
@@ -87,8 +94,12 @@ async fn tasks(
 
 /// Submit a signed reading
 ///
-/// `{envelope, sig, bodies}`, with `oidc` from a GitHub observer. It may be gzipped. The answer comes once it is durable.
-#[utoipa::path(post, path = "/api/observe/signed", tag = "Observers", request_body = Object, responses((status = OK, body = Acceptance)))]
+/// `{envelope, sig, bodies}`, with `oidc` from a GitHub observer. It may be gzipped. The answer comes once it is
+/// durable.
+#[utoipa::path(
+    post, path = "/api/observe/signed", tag = "Observers", request_body = Object,
+    responses((status = OK, body = Acceptance)),
+)]
 async fn submit(State(web): State<Arc<Web>>, mut upload: Upload<MAX_SUBMISSION_BYTES>) -> Reply {
     Ok(reply::json(&web.hub.submit(upload.take(), Some(upload.address)).await?))
 }
@@ -96,7 +107,10 @@ async fn submit(State(web): State<Arc<Web>>, mut upload: Upload<MAX_SUBMISSION_B
 /// Try a submission, an enrolment or a fixture
 ///
 /// Runs the real checks and stores nothing.
-#[utoipa::path(post, path = "/api/observe/check", tag = "Observers", request_body = Object, responses((status = OK, body = Verdict)))]
+#[utoipa::path(
+    post, path = "/api/observe/check", tag = "Observers", request_body = Object,
+    responses((status = OK, body = Verdict)),
+)]
 async fn check(State(web): State<Arc<Web>>, mut upload: Upload<MAX_SUBMISSION_BYTES>) -> Reply {
     web.hub.node.charge_costly(upload.address)?;
     Ok(reply::json(&web.hub.check(upload.take()).await?))

@@ -40,7 +40,10 @@ fn complete_operation(operation: &mut Value) {
 
 pub fn complete(document: utoipa::openapi::OpenApi, node: &Node) -> Value {
     let mut document = json!(document);
-    document["info"] = json!({"title": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION"), "description": env!("CARGO_PKG_DESCRIPTION")});
+    document["info"] = json!({
+        "title": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION"),
+        "description": env!("CARGO_PKG_DESCRIPTION")
+    });
     document["servers"] = json!([{"url": node.link("")}]);
     document["components"]["schemas"]["Refusal"] = json!(reply::RefusalBody::schema());
     document["components"]["schemas"]["Code"] = json!(Code::schema());

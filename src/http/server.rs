@@ -46,8 +46,10 @@ const BUFFER_BYTES: usize = 128 * 1024;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10 * 60);
 const STOPPING_TIME: Duration = Duration::from_secs(20);
 
-const UNTRUSTED_PROXY: &str = "Requests carry X-Forwarded-For from a local address that --trusted-proxy does not name, so every observer is recorded with the proxy's network and all share its limits.";
-const LOOPBACK_URL: &str = "Requests arrive from other machines while --public-url is a loopback address, so links, snippets and DeDi files are wrong for them.";
+const UNTRUSTED_PROXY: &str = "Requests carry X-Forwarded-For from a local address that --trusted-proxy does not \
+     name, so every observer is recorded with the proxy's network and all share its limits.";
+const LOOPBACK_URL: &str = "Requests arrive from other machines while --public-url is a loopback address, so links, \
+     snippets and DeDi files are wrong for them.";
 
 struct Server {
     router: Router,
@@ -98,7 +100,8 @@ pub async fn serve(
 fn area(path: &str) -> &'static str {
     #[rustfmt::skip]
     const AREAS: [&str; 10] = [
-        "/api/corroboration", "/api/observe/signed", "/api/observe/tasks", "/api/observe", "/api/admin", "/api", "/log", "/dedi",
+        "/api/corroboration", "/api/observe/signed", "/api/observe/tasks", "/api/observe", "/api/admin", "/api", "/log",
+        "/dedi",
         "/.well-known", "/site",
     ];
     AREAS.into_iter().find(|area| path.starts_with(area)).unwrap_or("other")

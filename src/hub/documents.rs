@@ -24,7 +24,8 @@ const PROOFS_AT_ONCE: usize = 16;
 
 fn too_large(what: &str) -> Refusal {
     let sentence = format!(
-        "The {what} of this page are over {MAX_CONTENT_BYTES} bytes, too much for one document. /api/observation has each reading."
+        "The {what} of this page are over {MAX_CONTENT_BYTES} bytes, too much for one document. /api/observation has \
+         each reading."
     );
     Code::TooLarge.because(sentence)
 }

@@ -10,6 +10,7 @@ use super::Hub;
 use crate::{
     canonical::Canonical,
     crypto::PublicKey,
+    net::Fetcher,
     node::{Limits, Rate},
     protocol::{
         Entry, Refusal,
@@ -58,11 +59,12 @@ impl Hub {
             keys: Vec<IssuerKey>,
         }
         let discovery = format!("{}/.well-known/openid-configuration", self.issuer()).parse()?;
-        let discovery = self.trusting_fetcher.document(&discovery, MAX_DOCUMENT_BYTES, PATIENCE).await?;
+        let trusting = Fetcher::unguarded()?;
+        let discovery = trusting.document(&discovery, MAX_DOCUMENT_BYTES, PATIENCE).await?;
         let Discovery { jwks_uri } = serde_json::from_slice(&discovery).context("its discovery document")?;
         // Only the issuer itself was named by the operator.
         let is_own = jwks_uri.origin() == self.options.oidc_issuer.origin();
-        let fetcher = if is_own { &self.trusting_fetcher } else { &self.options.fetcher };
+        let fetcher = if is_own { &trusting } else { &self.options.fetcher };
         Ok(serde_json::from_slice::<KeySet>(&fetcher.document(&jwks_uri, MAX_DOCUMENT_BYTES, PATIENCE).await?)?.keys)
     }
 

@@ -59,8 +59,6 @@ pub struct Options {
 pub struct Hub {
     pub node: Arc<Node>,
     pub options: Options,
-    /// For URLs that the operator named.
-    trusting_fetcher: Fetcher,
     writer: Writer,
     pages: PageCache,
     answers: answers::Cache,
@@ -73,12 +71,11 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub async fn new(node: Arc<Node>, options: Options) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+    pub fn new(node: Arc<Node>, options: Options) -> Arc<Self> {
+        Arc::new(Self {
             writer: Writer::start(node.store.clone()),
             node,
             options,
-            trusting_fetcher: Fetcher::unguarded()?,
             pages: PageCache::default(),
             answers: Default::default(),
             progress: Default::default(),
@@ -87,7 +84,7 @@ impl Hub {
             census: Default::default(),
             large_documents: tokio::sync::Semaphore::new(1).into(),
             assessing: Default::default(),
-        }))
+        })
     }
 
     /// Starts everything that the hub does unasked.

@@ -67,7 +67,9 @@ impl Hub {
                 }
             };
             tokio::select! {
-                Some(done) = running.tasks.join_next_with_id() => drop(running.scans.remove(&done.map_or_else(|error| error.id(), |(id, ())| id))),
+                Some(done) = running.tasks.join_next_with_id() => {
+                    running.scans.remove(&done.map_or_else(|error| error.id(), |(id, ())| id));
+                }
                 () = tokio::time::sleep(pause) => {}
                 () = stopping.cancelled() => {}
             }

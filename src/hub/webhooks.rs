@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use base64::Engine;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::json;
@@ -11,6 +12,7 @@ use super::{Hub, site_path};
 use crate::{
     canonical::to_json,
     crypto::{BASE64, hmac},
+    net::Fetcher,
     store::{self, StoredEvent},
 };
 
@@ -24,17 +26,18 @@ const MAX_ATTEMPTS: u32 = 84;
 pub struct Webhook {
     url: Url,
     key: Vec<u8>,
+    fetcher: Fetcher,
 }
 
 impl Webhook {
     /// A secret is `whsec_` and the key in base64, or else the key itself.
-    pub fn new(url: Url, secret: &str) -> Result<Self, &'static str> {
+    pub fn new(url: Url, secret: &str) -> anyhow::Result<Self> {
         let key = secret.strip_prefix("whsec_").map_or(Ok(secret.into()), |encoded| BASE64.decode(encoded));
         let key = key
             .ok()
             .filter(|key| !key.is_empty())
-            .ok_or("the webhook secret is empty, or is not base64 after whsec_")?;
-        Ok(Self { url, key })
+            .context("the webhook secret is empty, or is not base64 after whsec_")?;
+        Ok(Self { url, key, fetcher: Fetcher::unguarded()? })
     }
 
     fn headers(&self, id: &str, seconds: i64, body: &[u8]) -> HeaderMap {
@@ -67,7 +70,9 @@ impl Hub {
             while let Some((event, attempts)) = store.next_delivery(clock.now()).await? {
                 store.sync().await?;
                 let failure = self.deliver(webhook, &event).await.err();
-                metrics::counter!("hub_webhooks_total", "outcome" => if failure.is_none() { "delivered" } else { "failed" }).increment(1);
+                metrics::counter!("hub_webhooks_total",
+                    "outcome" => if failure.is_none() { "delivered" } else { "failed" })
+                .increment(1);
                 let retry = failure
                     .inspect(|cause| tracing::warn!("attempt {} to deliver event {}: {cause}", attempts + 1, event.id));
                 let wait = retry
@@ -85,17 +90,18 @@ impl Hub {
             let (catalog, StoredEvent { event, at, .. }) = (self.node.store.catalog(), stored);
             let url = &catalog.targets()[stored.target_id as usize].url;
             let page = self.node.link(&site_path(&catalog, url, ""));
-            let data = json!({"domain": url.domain(), "url": url, "identities": event.identities, "sentence": event.sentence, "page": page});
-            to_json(
-                &json!({"type": event.kind, "timestamp": at, "text": format!("{url}: {} {page}", event.sentence), "data": data}),
-            )
+            let data = json!({
+                "domain": url.domain(), "url": url, "identities": event.identities, "sentence": event.sentence,
+                "page": page
+            });
+            to_json(&json!({
+                "type": event.kind, "timestamp": at, "text": format!("{url}: {} {page}", event.sentence),
+                "data": data
+            }))
         };
         let headers = webhook.headers(&self.event_id(stored), self.node.clock.now().0 / 1000, &body);
-        let status = self
-            .trusting_fetcher
-            .post(&webhook.url, headers, body, PATIENCE)
-            .await
-            .map_err(|failure| failure.to_string())?;
+        let status =
+            webhook.fetcher.post(&webhook.url, headers, body, PATIENCE).await.map_err(|failure| failure.to_string())?;
         if status.is_success() { Ok(()) } else { Err(format!("the status is {status}")) }
     }
 }

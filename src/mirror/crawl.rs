@@ -23,7 +23,8 @@ const MAX_ERROR_CHARS: usize = 500;
 struct DigestMismatch;
 
 #[derive(Debug, thiserror::Error)]
-#[error("it is signed by the key {} (thumbprint {}), not by the pinned one; `source repin` accepts it", .0.key_id, .0.thumbprint)]
+#[error("it is signed by the key {} (thumbprint {}), not by the pinned one; `source repin` accepts it", .0.key_id,
+    .0.thumbprint)]
 struct KeyChanged(Pin);
 
 /// A domain's documents, all verified, and what they say.

@@ -61,7 +61,8 @@ impl Crawler {
         loop {
             tokio::select! {
                 Some(sources) = rounds.next() => {
-                    crawls.extend(sources.into_iter().filter(|source| busy.insert(source.clone())).map(|source| self.crawl_in_turn(source)));
+                    let idle = sources.into_iter().filter(|source| busy.insert(source.clone()));
+                    crawls.extend(idle.map(|source| self.crawl_in_turn(source)));
                     rounds.push(round(interval));
                 }
                 Some(source) = crawls.next() => drop(busy.remove(&source)),

@@ -104,13 +104,18 @@ impl Reader<'_> {
     /// The members that name a path.
     fn ids(&self, path: &Path) -> Value {
         let (namespace, Path { registry, record, .. }) = (self.shown_namespace(path), path);
-        let registry_ids = json!({"namespace_id": namespace, "registry_id": format!("{namespace}/{registry}"), "registry_name": registry});
+        let registry_ids = json!({
+            "namespace_id": namespace, "registry_id": format!("{namespace}/{registry}"), "registry_name": registry
+        });
         match (registry.is_empty(), record.is_empty()) {
             (true, _) => json!({"namespace_id": namespace, "name": namespace, "namespace_name": namespace}),
             (false, true) => merged(registry_ids, json!({"namespace_name": namespace})),
             (false, false) => merged(
                 registry_ids,
-                json!({"namespace": namespace, "record_id": format!("{namespace}/{registry}/{record}"), "record_name": record}),
+                json!({
+                    "namespace": namespace, "record_id": format!("{namespace}/{registry}/{record}"),
+                    "record_name": record
+                }),
             ),
         }
     }
@@ -232,7 +237,10 @@ impl Reader<'_> {
                 });
             }
         }
-        let paging = json!({"page_number": listing.skip / listing.count + 1, "page_size": listing.count, "total_pages": (total + listing.count - 1) / listing.count});
+        let paging = json!({
+            "page_number": listing.skip / listing.count + 1, "page_size": listing.count,
+            "total_pages": (total + listing.count - 1) / listing.count
+        });
         let children = if asked.registry.is_empty() {
             json!({"total_registries": total, "registries": items})
         } else {

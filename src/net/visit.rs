@@ -25,7 +25,8 @@ const MAX_HEADER_CHARS: usize = 300;
 const MAX_FINAL_URL_CHARS: usize = 2000;
 #[rustfmt::skip]
 const KEPT_HEADERS: [&str; 22] = [
-    "age", "cache-control", "cf-cache-status", "cf-mitigated", "content-length", "content-type", "crawler-price", "etag",
+    "age", "cache-control", "cf-cache-status", "cf-mitigated", "content-length", "content-type", "crawler-price",
+    "etag",
     "last-modified", "location", "server", "sg-captcha", "via", "x-amzn-waf-action", "x-cache", "x-datadome", "x-dd-b",
     "x-iinfo", "x-robots-tag", "x-sucuri-block", "x-sucuri-id", "x-vercel-mitigated",
 ];

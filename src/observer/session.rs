@@ -178,12 +178,14 @@ impl Session {
         let origin = receipt.verify(&pinned.key).map_err(anyhow::Error::msg)?.origin;
         let logged = Leaf::parse(&receipt.leaf).map_err(anyhow::Error::msg)?.entry;
         ensure!(
-            matches!(logged, Entry::Reading(logged) if (logged.sha256, &logged.observer_id) == (sha256, &self.observer_id)),
+            matches!(logged, Entry::Reading(logged) if (logged.sha256, &logged.observer_id) == (sha256,
+                &self.observer_id)),
             "it is for something else"
         );
         if origin != pinned.origin {
             tracing::warn!(
-                "the hub has started a new log under the same key, as after a restore; `audit --hub` shows whether anything was lost"
+                "the hub has started a new log under the same key, as after a restore; `audit --hub` shows whether \
+                 anything was lost"
             );
             self.records.pin(&LogKey { origin, ..pinned })?;
         }

@@ -154,7 +154,8 @@ impl Store {
             after = last.0.into();
             let mut tx = self.begin().await?;
             // Asked again under the lock: a reading may just have used the body, or packed another against it.
-            let delete = "DELETE FROM bodies WHERE sha256 = $1 AND used_at < $2 AND NOT EXISTS (SELECT 1 FROM bodies WHERE base = $1)";
+            let delete = "DELETE FROM bodies WHERE sha256 = $1 AND used_at < $2 AND NOT EXISTS (SELECT 1 FROM bodies \
+                 WHERE base = $1)";
             for sha256 in old.into_iter().filter(|sha256| !kept.contains(sha256)) {
                 deleted += sqlx::query(delete)
                     .bind(sha256)

@@ -121,7 +121,8 @@ impl Store {
 
     /// Each version's leaf and time, oldest first.
     pub async fn dedi_history(&self, path: &Path) -> Result<Vec<(i64, Timestamp)>> {
-        let select = "SELECT leaf, at FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record = $3 ORDER BY leaf + 0";
+        let select = "SELECT leaf, at FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record = $3 ORDER \
+             BY leaf + 0";
         Ok(at_path(select.into(), path).fetch_all(&self.readers).await?)
     }
 
@@ -165,8 +166,9 @@ impl Store {
     /// The `observers` registries of every mirrored namespace.
     pub async fn mirrored_observer_registries(&self) -> Result<Vec<Version>> {
         let select = format!(
-            "SELECT {COLUMNS} FROM dedi_versions WHERE length(record) = 0 AND length(namespace) > 0 AND replaced_by = {CURRENT}
-             AND state = 'live' AND (folded_name = 'observers' OR folded_name LIKE 'observers-%') ORDER BY namespace LIMIT 50"
+            "SELECT {COLUMNS} FROM dedi_versions WHERE length(record) = 0 AND length(namespace) > 0
+             AND replaced_by = {CURRENT} AND state = 'live'
+             AND (folded_name = 'observers' OR folded_name LIKE 'observers-%') ORDER BY namespace LIMIT 50"
         );
         sqlx::query_as(AssertSqlSafe(select)).fetch_all(&self.readers).await?.into_iter().map(version).collect()
     }
@@ -211,7 +213,8 @@ impl Transaction {
             ));
         }
         let replace = "WITH replaced (was, leaf_now, at) AS (VALUES {rows})
-                       UPDATE dedi_versions SET replaced_by = replaced.leaf_now, replaced_at = replaced.at FROM replaced WHERE leaf = replaced.was";
+                       UPDATE dedi_versions SET replaced_by = replaced.leaf_now, replaced_at = replaced.at
+                       FROM replaced WHERE leaf = replaced.was";
         self.dialect.many(replace, replaced).execute(&mut self.db).await?;
         self.dialect.many("INSERT INTO dedi_versions VALUES {rows}", rows).execute(&mut self.db).await
     }

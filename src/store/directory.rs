@@ -35,7 +35,8 @@ impl Store {
         let number = tx.put_observer(&next, count).await?;
         tx.publish(own::versions_of(&next, number as usize), leaf.received_at).await?;
         if current.as_ref().is_some_and(|current| (current.status, current.trusted) != (next.status, next.trusted)) {
-            let reassess = "UPDATE sites SET reassess_at = 0 WHERE target_id IN (SELECT target_id FROM latest WHERE observer_id = $1)";
+            let reassess = "UPDATE sites SET reassess_at = 0 WHERE target_id IN (SELECT target_id FROM latest WHERE \
+                 observer_id = $1)";
             sqlx::query(reassess).bind(&next.observer_id).execute(&mut *tx.db).await?;
         }
         if next.site.is_some() && matches!(leaf.entry, Entry::Enrolment { .. }) {
@@ -160,7 +161,8 @@ impl Transaction {
     /// Gives the observer's number, which is `next_number` if it is new.
     async fn put_observer(&mut self, observer: &Observer, next_number: i64) -> Result<i64> {
         let upsert = "INSERT INTO observers VALUES ($1, $2, $3, $4)
-                      ON CONFLICT (id) DO UPDATE SET version = excluded.version, entry = excluded.entry RETURNING number";
+                      ON CONFLICT (id) DO UPDATE SET version = excluded.version, entry = excluded.entry
+                      RETURNING number";
         let upsert = sqlx::query_scalar(upsert).bind(Observer::folded(&observer.observer_id)).bind(next_number);
         Ok(upsert.bind(self.head.version).bind(Json(observer)).fetch_one(&mut *self.db).await?)
     }
@@ -170,7 +172,8 @@ impl Transaction {
             self.append(&Leaf::new(now, Entry::Target { url: url.to_string(), watched }))?;
         }
         let (sql, version) = (self.dialect, self.head.version);
-        let upsert = "INSERT INTO targets VALUES {rows} ON CONFLICT (id) DO UPDATE SET watched = excluded.watched, version = excluded.version";
+        let upsert = "INSERT INTO targets VALUES {rows} ON CONFLICT (id) DO UPDATE SET watched = excluded.watched, \
+             version = excluded.version";
         sql.many(upsert, targets.iter().map(|&(id, url)| (id, url.as_str(), i64::from(watched), version)))
             .execute(&mut self.db)
             .await?;
@@ -182,7 +185,8 @@ impl Transaction {
         let unread = crate::canonical::to_json(&Assessment::default());
         let sites = targets.iter().map(|&(id, url)| (id, url.as_str(), State::Unread as i64, i64::MAX, &unread[..]));
         sql.many("INSERT INTO sites VALUES {rows}", sites).execute(&mut self.db).await?;
-        let read_before = "UPDATE sites SET reassess_at = 0 WHERE target_id IN (SELECT target_id FROM latest WHERE target_id IN {list})";
+        let read_before = "UPDATE sites SET reassess_at = 0 WHERE target_id IN (SELECT target_id FROM latest WHERE \
+             target_id IN {list})";
         sql.many(read_before, ids()).execute(&mut self.db).await?;
         let scans = targets.iter().map(|&(id, url)| (id, url.site(), now, 0_i64, 0_i64, 0_i64, &b""[..]));
         sql.many("INSERT INTO scans VALUES {rows}", scans).execute(&mut self.db).await

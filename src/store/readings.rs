@@ -134,7 +134,8 @@ impl Store {
         leaves.iter().map(|leaf| Proof::unpack(packed.get(leaf).map_or(&[], |packed| packed))).collect()
     }
 
-    /// The readings of a target that became their observers' latest within `leaves`, and perhaps after. Where an observer
+    /// The readings of a target that became their observers' latest within `leaves`, and perhaps after. Where an
+    /// observer
     /// has several, the last one counts.
     pub async fn latest(&self, target_id: i64, leaves: Range<i64>) -> Result<Vec<Logged>> {
         if let Some(rows) = self.readings.became_latest(target_id, &leaves) {

@@ -119,7 +119,8 @@ impl Store {
             (catalog.interval, sites.iter().filter_map(row).collect::<Vec<_>>())
         };
         let upsert = "INSERT INTO sites VALUES {rows} ON CONFLICT (target_id) DO UPDATE
-                      SET trouble = excluded.trouble, reassess_at = excluded.reassess_at, assessment = excluded.assessment";
+                      SET trouble = excluded.trouble, reassess_at = excluded.reassess_at,
+                      assessment = excluded.assessment";
         self.dialect.many(upsert, rows).execute(&mut tx.db).await?;
         for assessed in sites {
             for event in &assessed.events {
@@ -160,8 +161,10 @@ impl Store {
 
     /// The oldest event that is due to be delivered, with the attempts made so far. A site's events go in order.
     pub async fn next_delivery(&self, now: Timestamp) -> Result<Option<(StoredEvent, u32)>> {
-        let select = "SELECT id, target_id, at, event, attempts FROM outbox JOIN events ON id = event_id WHERE due_at <= $1
-                      AND id IN (SELECT MIN(id) FROM outbox JOIN events ON id = event_id GROUP BY target_id) ORDER BY event_id LIMIT 1";
+        let select = "SELECT id, target_id, at, event, attempts FROM outbox JOIN events ON id = event_id
+                      WHERE due_at <= $1
+                      AND id IN (SELECT MIN(id) FROM outbox JOIN events ON id = event_id GROUP BY target_id)
+                      ORDER BY event_id LIMIT 1";
         let row: Option<(_, _, _, _, i64)> = sqlx::query_as(select).bind(now).fetch_optional(&self.readers).await?;
         Ok(row.map(|(id, target_id, at, event, attempts)| (stored_event((id, target_id, at, event)), attempts as u32)))
     }
@@ -190,7 +193,8 @@ impl Transaction {
         Ok(())
     }
 
-    /// Brings the next scan forward and asks the observers to read again, unless a control is waiting or too many were made.
+    /// Brings the next scan forward and asks the observers to read again, unless a control is waiting or too many were
+    /// made.
     async fn ask_for_control(
         &mut self,
         target_id: i64,

@@ -26,16 +26,21 @@ const TABLE_CHECKS: [(&str, &str); 7] = [
     ),
     (
         "the count of readings is wrong for the observer of leaf",
-        "SELECT counted.leaf FROM (SELECT observer_id, COUNT(*) AS readings, MAX(leaf) AS leaf FROM readings GROUP BY observer_id) counted
-         WHERE readings <> (SELECT COALESCE(SUM(readings), 0) FROM activity WHERE activity.observer_id = counted.observer_id)",
+        "SELECT counted.leaf
+         FROM (SELECT observer_id, COUNT(*) AS readings, MAX(leaf) AS leaf FROM readings GROUP BY observer_id) counted
+         WHERE readings <> (SELECT COALESCE(SUM(readings), 0) FROM activity
+         WHERE activity.observer_id = counted.observer_id)",
     ),
     (
         "a DeDi version is wrongly marked as current or as replaced, at leaf",
-        "SELECT leaf FROM dedi_versions v WHERE replaced_by <> (SELECT COALESCE(MIN(n.leaf + 0), 9223372036854775807) FROM dedi_versions n
+        "SELECT leaf FROM dedi_versions v
+         WHERE replaced_by <> (SELECT COALESCE(MIN(n.leaf + 0), 9223372036854775807) FROM dedi_versions n
          WHERE n.namespace = v.namespace AND n.registry = v.registry AND n.record = v.record AND n.leaf + 0 > v.leaf)",
     ),
-    ("the log does not reach the reading at leaf", "SELECT leaf FROM readings WHERE leaf < 0 OR leaf >= (SELECT size FROM head)"),
-    ("the log does not reach the DeDi version at leaf", "SELECT leaf FROM dedi_versions WHERE leaf < 0 OR leaf >= (SELECT size FROM head)"),
+    ("the log does not reach the reading at leaf", "SELECT leaf FROM readings WHERE leaf < 0 OR leaf >= (SELECT size \
+         FROM head)"),
+    ("the log does not reach the DeDi version at leaf", "SELECT leaf FROM dedi_versions WHERE leaf < 0 OR leaf >= \
+         (SELECT size FROM head)"),
     ("the head does not reach leaf", "SELECT leaf FROM log WHERE leaf >= (SELECT size FROM head)"),
 ];
 
@@ -87,7 +92,12 @@ impl Store {
 impl Snapshot {
     pub async fn leaves(&mut self, from: i64, to: i64) -> Result<Vec<StoredLeaf>> {
         let db = &mut *self.db;
-        let select = sqlx::query_as("SELECT leaf, sha256, target_id, observer_id, at, reading, proof FROM readings WHERE leaf >= $1 AND leaf < $2").bind(from).bind(to);
+        let select = sqlx::query_as(
+            "SELECT leaf, sha256, target_id, observer_id, at, reading, proof FROM readings \
+             WHERE leaf >= $1 AND leaf < $2",
+        )
+        .bind(from)
+        .bind(to);
         let reading = |(leaf, sha256, target_id, observer_id, at, reading, proof)| {
             (leaf, StoredReading { sha256, target_id, observer_id, at, reading, proof })
         };

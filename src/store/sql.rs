@@ -36,7 +36,8 @@ macro_rules! stored_as {
             }
         }
         impl<$($generic: Serialize)?> Encode<'_, Any> for $type {
-            fn encode_by_ref(&self, buffer: &mut <Any as sqlx::Database>::ArgumentBuffer) -> Result<IsNull, BoxDynError> {
+            fn encode_by_ref(&self, buffer: &mut <Any as sqlx::Database>::ArgumentBuffer) -> Result<IsNull,
+            BoxDynError> {
                 Encode::<Any>::encode($write(self), buffer)
             }
         }
@@ -59,7 +60,8 @@ pub trait Values {
 macro_rules! values_for_tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
-        impl<'q, $first: Encode<'q, Any> + Type<Any>, $($rest: Encode<'q, Any> + Type<Any>),*> Values for ($first, $($rest),*) {
+        impl<'q, $first: Encode<'q, Any> + Type<Any>,
+        $($rest: Encode<'q, Any> + Type<Any>),*> Values for ($first, $($rest),*) {
             #[allow(non_snake_case)]
             fn add_to(self, arguments: &mut AnyArguments) -> Result<(), BoxDynError> {
                 let ($first, $($rest),*) = self;

@@ -169,7 +169,8 @@ impl Transaction {
     async fn put_readings(&mut self, new: &[(i64, &Prepared)]) -> Result<HashMap<i64, i64>> {
         let (sql, version) = (self.dialect, self.head.version);
         let upsert = "INSERT INTO latest VALUES {rows} ON CONFLICT (target_id, observer_id) DO UPDATE
-                      SET previous = latest.leaf, leaf = excluded.leaf, at = excluded.at, recheck = 0, version = excluded.version
+                      SET previous = latest.leaf, leaf = excluded.leaf, at = excluded.at, recheck = 0,
+                      version = excluded.version
                       WHERE excluded.at >= latest.at RETURNING leaf, previous";
         let latest = new
             .iter()

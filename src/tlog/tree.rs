@@ -51,7 +51,8 @@ fn fold_right(subtrees: impl DoubleEndedIterator<Item = Digest>) -> Digest {
     subtrees.rev().reduce(|right, left| parent_hash(&left, &right)).unwrap_or_else(|| Digest::of([]))
 }
 
-/// Walks from the root towards leaf `index` until `arrived`. Gives the spans passed by, lowest first, and the one reached.
+/// Walks from the root towards leaf `index` until `arrived`. Gives the spans passed by, lowest first, and the one
+/// reached.
 fn descend(index: u64, size: u64, arrived: impl Fn(&Range<u64>) -> bool) -> (Vec<Span>, Span) {
     let (mut passed, mut here) = (Vec::new(), 0..size);
     while !arrived(&here) {

@@ -101,7 +101,8 @@ impl Demo {
         let announce = async {
             settle(&hub).await?;
             output::lines([
-                "This is a demo: its sites and networks are simulated, and all of it is deleted when you stop it with Ctrl-C.",
+                "This is a demo: its sites and networks are simulated, and all of it is deleted when you stop it with \
+                 Ctrl-C.",
                 &format!("Open {}", hub.node.link(&format!("/site/{}", SITES[0]))),
             ])?;
             std::future::pending().await

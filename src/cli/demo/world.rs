@@ -32,18 +32,46 @@ pub struct Network {
 }
 
 /// The hub's own is the first.
-#[rustfmt::skip]
 pub const NETWORKS: [Network; 4] = [
-    Network { name: "hub", declared: "", range: "192.0.2.0/25", address: "192.0.2.10", asn: 64496, organisation: "Example Hosting" },
-    Network { name: "home-fibre", declared: "Home fibre", range: "192.0.2.128/25", address: "192.0.2.200", asn: 64497, organisation: "Example Broadband" },
-    Network { name: "cloud-vm", declared: "A rented server", range: "198.51.100.0/24", address: "198.51.100.7", asn: 64498, organisation: "Example Cloud" },
-    Network { name: "eu-office", declared: "An office in Europe", range: "203.0.113.0/24", address: "203.0.113.25", asn: 64499, organisation: "Example Telecom Europe" },
+    Network {
+        name: "hub",
+        declared: "",
+        range: "192.0.2.0/25",
+        address: "192.0.2.10",
+        asn: 64496,
+        organisation: "Example Hosting",
+    },
+    Network {
+        name: "home-fibre",
+        declared: "Home fibre",
+        range: "192.0.2.128/25",
+        address: "192.0.2.200",
+        asn: 64497,
+        organisation: "Example Broadband",
+    },
+    Network {
+        name: "cloud-vm",
+        declared: "A rented server",
+        range: "198.51.100.0/24",
+        address: "198.51.100.7",
+        asn: 64498,
+        organisation: "Example Cloud",
+    },
+    Network {
+        name: "eu-office",
+        declared: "An office in Europe",
+        range: "203.0.113.0/24",
+        address: "203.0.113.25",
+        asn: 64499,
+        organisation: "Example Telecom Europe",
+    },
 ];
 
 const ARTICLE: [&str; 3] = [
     "The harbour bridge reopened this morning after eight months of repairs, two weeks ahead of the plan.",
     "Engineers replaced the deck and all four bearings, and added a separate lane for bicycles on the seaward side.",
-    "Buses return to their usual routes on Monday. The ferry that stood in for the bridge runs until the end of the month.",
+    "Buses return to their usual routes on Monday. The ferry that stood in for the bridge runs until the end of the \
+     month.",
 ];
 
 fn page(title: &str, paragraphs: &[&str]) -> Response {

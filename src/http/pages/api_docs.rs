@@ -33,11 +33,19 @@ fn items(array: &Value) -> impl Iterator<Item = &Value> {
 
 /// Text in which backticks mark code.
 fn prose(text: &Value) -> Markup {
-    html! { @for (position, part) in text.as_str().unwrap_or_default().split('`').enumerate() { @if position % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! {
+        @for (position, part) in text.as_str().unwrap_or_default().split('`').enumerate() {
+            @if position % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }
 
 fn shape(schema: &Value) -> Markup {
-    let either = |shapes: Vec<Markup>, between| html! { @for (position, shape) in shapes.iter().enumerate() { @if position > 0 { (between) } (shape) } };
+    let either = |shapes: Vec<Markup>, between| {
+        html! {
+            @for (position, shape) in shapes.iter().enumerate() { @if position > 0 { (between) } (shape) }
+        }
+    };
     if let Some(name) = schema["$ref"].as_str().and_then(|reference| reference.rsplit('/').next()) {
         html! { a href={ "#" (name) } { (name) } }
     } else if schema["enum"].is_array() {
@@ -51,7 +59,13 @@ fn shape(schema: &Value) -> Markup {
     } else if schema["additionalProperties"].is_object() {
         html! { "a map of " (shape(&schema["additionalProperties"])) }
     } else if schema["properties"].is_object() {
-        html! { ul { @for (name, member) in members(&schema["properties"]) { li { code { (name) } ": " (shape(member)) " " span.muted { (prose(&member["description"])) } } } } }
+        html! {
+            ul {
+                @for (name, member) in members(&schema["properties"]) {
+                    li { code { (name) } ": " (shape(member)) " " span.muted { (prose(&member["description"])) } }
+                }
+            }
+        }
     } else if schema["type"].is_array() {
         either(items(&schema["type"]).map(prose).collect(), " or ")
     } else {
@@ -60,15 +74,27 @@ fn shape(schema: &Value) -> Markup {
 }
 
 fn operation(path: &str, method: &str, operation: &Value) -> Markup {
-    let content = |label, body: &Value| html! { @for (kind, body) in members(&body["content"]) { div { (label) " " code { (kind) } @if body["schema"].is_object() { ": " (shape(&body["schema"])) } } } };
+    let content = |label, body: &Value| {
+        html! {
+            @for (kind, body) in members(&body["content"]) {
+                div { (label) " " code { (kind) } @if body["schema"].is_object() { ": " (shape(&body["schema"])) } }
+            }
+        }
+    };
     html! {
         details.operation {
-            summary { span.tag { (method.to_uppercase()) } " " code { (path) } " " span.muted { (prose(&operation["summary"])) } }
+            summary {
+                span.tag { (method.to_uppercase()) } " " code { (path) }
+                " " span.muted { (prose(&operation["summary"])) }
+            }
             p { (prose(&operation["description"])) }
             @if operation["parameters"].is_array() {
                 (parts::table("Parameters", &["Parameter", "In", "Type", "Meaning"], html! {
                     @for parameter in items(&operation["parameters"]) {
-                        tr { th scope="row" { code { (prose(&parameter["name"])) } } td { (prose(&parameter["in"])) } td { (shape(&parameter["schema"])) } td { (prose(&parameter["description"])) } }
+                        tr {
+                            th scope="row" { code { (prose(&parameter["name"])) } } td { (prose(&parameter["in"])) }
+                            td { (shape(&parameter["schema"])) } td { (prose(&parameter["description"])) }
+                        }
                     }
                 }))
             }
@@ -87,14 +113,21 @@ pub async fn api_docs(State(shared): State<Arc<Shared>>) -> Response {
         .collect();
     let main = html! {
         h1 { "API" }
-        p.lead { "Made from the routes themselves, as is " a href="/openapi.json" { "the OpenAPI file" } ". A request that is not taken gets a " a href="#Refusal" { "Refusal" } "." }
+        p.lead {
+            "Made from the routes themselves, as is " a href="/openapi.json" { "the OpenAPI file" }
+            ". A request that is not taken gets a " a href="#Refusal" { "Refusal" } "."
+        }
         @for tag in TAGS {
             @let tagged: Vec<_> = operations.iter().filter(|(.., body)| body["tags"][0] == tag).collect();
             @if !tagged.is_empty() { h2 { (tag) } }
             @for (path, method, body) in tagged { (operation(path, method, body)) }
         }
         h2 { "Shapes" }
-        div.shapes { @for (name, schema) in members(&document["components"]["schemas"]) { section { h3 id=(name) { (name) } (shape(schema)) } } }
+        div.shapes {
+            @for (name, schema) in members(&document["components"]["schemas"]) {
+                section { h3 id=(name) { (name) } (shape(schema)) }
+            }
+        }
     };
     page(&shared, "API", main)
 }

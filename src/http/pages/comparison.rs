@@ -36,7 +36,9 @@ pub struct Pair {
 /// Compare two readings of one identity
 ///
 /// The diff of their text needs the admin token, unless the hub runs with `--public-diffs`.
-#[utoipa::path(get, path = "/compare", tag = "Pages", params(Pair), responses((status = OK, content_type = "text/html")))]
+#[utoipa::path(
+    get, path = "/compare", tag = "Pages", params(Pair), responses((status = OK, content_type = "text/html")),
+)]
 pub async fn compare(
     State(web): State<Arc<Web>>,
     Caller(address): Caller,
@@ -48,7 +50,8 @@ pub async fn compare(
 }
 
 /// Compare two readings, with the admin token from a form
-#[utoipa::path(post, path = "/compare", tag = "Pages", params(Pair), responses((status = OK, content_type = "text/html")),
+#[utoipa::path(post, path = "/compare", tag = "Pages", params(Pair),
+    responses((status = OK, content_type = "text/html")),
     request_body(content = Object, content_type = "application/x-www-form-urlencoded"))]
 pub async fn compare_with_token(
     State(web): State<Arc<Web>>,
@@ -64,7 +67,12 @@ pub async fn compare_with_token(
 
 fn row(name: &str, [first, second]: [Markup; 2]) -> Markup {
     let differs = first.0 != second.0;
-    html! { tr { th scope="row" { (parts::quoted(name)) } td { (first) } td { @if differs { mark { (second) span.hidden { " (differs)" } } } @else { (second) } } } }
+    html! {
+        tr {
+            th scope="row" { (parts::quoted(name)) } td { (first) }
+            td { @if differs { mark { (second) span.hidden { " (differs)" } } } @else { (second) } }
+        }
+    }
 }
 
 fn text_diff(web: &Web, pair: &Pair, text: &TextDiff) -> Markup {
@@ -78,9 +86,15 @@ fn text_diff(web: &Web, pair: &Pair, text: &TextDiff) -> Markup {
                         input #token type="password" name="token" placeholder="Admin token" required;
                         button { "Show the diff" }
                     }
-                } @else { p.muted { "Its operator can open it with " code { "--admin-token" } " or " code { "--public-diffs" } "." } }
+                } @else {
+                    p.muted {
+                        "Its operator can open it with " code { "--admin-token" } " or " code { "--public-diffs" } "."
+                    }
+                }
             }
-            TextDiff::Unavailable => p { "There is nothing to compare: a fetch failed, or its body was not attached, has expired or is not text." },
+            TextDiff::Unavailable => p {
+                "There is nothing to compare: a fetch failed, or its body was not attached, has expired or is not text."
+            },
             TextDiff::Lines { lines, cut_short } => {
                 @if lines.is_empty() { p { "The visible text is the same." } } @else {
                     p.muted { "− only in the first reading, + only in the second. Addresses are masked." }
@@ -88,8 +102,12 @@ fn text_diff(web: &Web, pair: &Pair, text: &TextDiff) -> Markup {
                         @for line in lines {
                             @match line {
                                 Line::Both(line) => div { (parts::quoted(line)) },
-                                Line::First(line) => del { span.hidden { "only in the first: " } (parts::quoted(line)) },
-                                Line::Second(line) => ins { span.hidden { "only in the second: " } (parts::quoted(line)) },
+                                Line::First(line) => del {
+                                    span.hidden { "only in the first: " } (parts::quoted(line))
+                                },
+                                Line::Second(line) => ins {
+                                    span.hidden { "only in the second: " } (parts::quoted(line))
+                                },
                                 Line::Gap => div.muted { "…" },
                             }
                         }
@@ -126,9 +144,14 @@ async fn render(web: &Web, pair: &Pair, with_text: bool) -> Reply {
                         }
                     }
                 }
-                @for field in Field::ALL { (row(field.label(), both(&|side| parts::value(field, side.reading.cell(identity, field))))) }
-                (row("final URL", both(&|side| side.url_final.as_ref().map_or(optional(None), |url| parts::shortened(url, 400)))))
-                @if sides.iter().any(|side| side.error.is_some()) { (row("error", both(&|side| optional(side.error.as_ref())))) }
+                @for field in Field::ALL {
+                    (row(field.label(), both(&|side| parts::value(field, side.reading.cell(identity, field)))))
+                }
+                (row("final URL", both(&|side| side.url_final.as_ref().map_or(optional(None),
+                    |url| parts::shortened(url, 400)))))
+                @if sides.iter().any(|side| side.error.is_some()) {
+                    (row("error", both(&|side| optional(side.error.as_ref()))))
+                }
                 @for name in headers { (row(text::cut(name, 64), both(&|side| optional(side.headers.get(name))))) }
             }))
         }

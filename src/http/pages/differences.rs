@@ -15,6 +15,8 @@ use crate::{
 const READINGS_ON_A_PAGE: usize = 60;
 const GROUPS_SHOWN: usize = 6;
 const OBSERVERS_NAMED: usize = 3;
+const CARD_HEADINGS: [&str; 6] = ["Seen by", "Status", "Visible words", "Blocker", "Redirect host", "Details"];
+const FOLDED_HEADINGS: [&str; 5] = ["Identity", "Status", "Visible words", "Blocker", "Redirect host"];
 
 /// Observers that all got the same for one identity.
 struct Group<'a> {
@@ -49,13 +51,17 @@ fn group_row(group: &Group, first: &Group, identity: &str) -> Markup {
     html! {
         tr {
             th scope="row" {
-                @for listed in shown { div { (parts::observer_link(listed.id())) " " (parts::network(&listed.reading.arrived_from)) } }
+                @for listed in shown {
+                    div { (parts::observer_link(listed.id())) " " (parts::network(&listed.reading.arrived_from)) }
+                }
                 @if !more.is_empty() { div.muted { "and " (more.len()) " more" } }
             }
             @for field in Field::ALL {
                 @let (value, usual) = (group.cells.get(field), first.cells.get(field));
                 td data-label=(field.label()) {
-                    @if value.is_some() && usual.is_some() && value != usual { mark { (parts::value(field, value)) span.hidden { " (differs)" } } }
+                    @if value.is_some() && usual.is_some() && value != usual {
+                        mark { (parts::value(field, value)) span.hidden { " (differs)" } }
+                    }
                     @else { (parts::value(field, value)) }
                 }
             }
@@ -71,7 +77,11 @@ fn causes(rows: &[Row]) -> Markup {
             by_sentence.entry((cause.name(), sentence)).or_default().push(row.field.label())
         });
     }
-    html! { @for ((cause, sentence), fields) in by_sentence { p.cause { span.tag { (cause) } " " strong { (text::list(fields)) ": " } (sentence) } } }
+    html! {
+        @for ((cause, sentence), fields) in by_sentence {
+            p.cause { span.tag { (cause) } " " strong { (text::list(fields)) ": " } (sentence) }
+        }
+    }
 }
 
 /// A card for each way in which readings differ. Identities that differ in the same way share one.
@@ -100,10 +110,14 @@ pub fn cards(table: &Table) -> Markup {
             section.card.difference {
                 h3 title=(identities.join(", ")) { "As " (text::list(&identities)) }
                 (causes(rows))
-                (parts::table(&format!("Readings as {}", identities[0]), &["Seen by", "Status", "Visible words", "Blocker", "Redirect host", "Details"], html! {
+                (parts::table(&format!("Readings as {}", identities[0]), &CARD_HEADINGS, html! {
                     @for group in groups.iter().take(GROUPS_SHOWN) { (group_row(group, &groups[0], identities[0])) }
                 }))
-                @if groups.len() > GROUPS_SHOWN { p.muted { "And " (text::count(groups.len() - GROUPS_SHOWN, "other result")) "; the JSON has them all." } }
+                @if groups.len() > GROUPS_SHOWN {
+                    p.muted {
+                        "And " (text::count(groups.len() - GROUPS_SHOWN, "other result")) "; the JSON has them all."
+                    }
+                }
             }
         }
     }
@@ -140,7 +154,10 @@ pub fn matrix(table: &Table, view: &View, after: Option<&str>, window: Window) -
         let tone = if listed.counts() { tone } else { Tone::Neutral };
         html! {
             td.(tone.class()) {
-                @if departs && first.fields.contains_key(identity) { a href=(parts::comparison_path(first.sha256, listed.reading.sha256, identity)) aria-label={ (label) ": compare" } { (sign) } }
+                @if departs && first.fields.contains_key(identity) {
+                    a href=(parts::comparison_path(first.sha256, listed.reading.sha256, identity))
+                    aria-label={ (label) ": compare" } { (sign) }
+                }
                 @else { span role="img" aria-label=(label) { (sign) } }
             }
         }
@@ -149,16 +166,25 @@ pub fn matrix(table: &Table, view: &View, after: Option<&str>, window: Window) -
         h2 #readings { "Every reading" }
         div.scroll tabindex="0" role="region" aria-label="Observers against identities" {
             table.matrix {
-                thead { tr { th scope="col" { "Observer and network" } @for identity in table.identities() { th scope="col" { span { (identity) } } } } }
+                thead {
+                    tr {
+                        th scope="col" { "Observer and network" }
+                        @for identity in table.identities() { th scope="col" { span { (identity) } } }
+                    }
+                }
                 tbody {
                     @for listed in listed {
                         tr {
                             th scope="row" {
                                 (parts::observer_link(listed.id())) " " (parts::network(&listed.reading.arrived_from))
                                 small {
-                                    a href={ "/api/observation?sha256=" (listed.reading.sha256) } { (parts::age(listed.reading.at(), view.basis.now)) }
+                                    a href={ "/api/observation?sha256=" (listed.reading.sha256) } {
+                                        (parts::age(listed.reading.at(), view.basis.now))
+                                    }
                                     @if listed.trusted { ", trusted" }
-                                    @if let Some(exclusion) = listed.excluded { ", " strong { (why_uncounted(exclusion)) } }
+                                    @if let Some(exclusion) = listed.excluded {
+                                        ", " strong { (why_uncounted(exclusion)) }
+                                    }
                                 }
                             }
                             @for identity in table.identities() { (cell(listed, identity)) }
@@ -169,7 +195,12 @@ pub fn matrix(table: &Table, view: &View, after: Option<&str>, window: Window) -
         }
         p.muted { "✓ got the page, ≠ differs from the primary scan or the majority, ✕ blocked, ? no page, – not read." }
         @if let Some(next) = next {
-            p { a rel="next" href={ "?url=" (parts::encoded(&view.subject.url)) "&window=" (parts::encoded(&window.to_string())) "&after=" (parts::encoded(next)) "#readings" } { "More readings" } }
+            @let [url, window, after] = [&view.subject.url, &window.to_string(), next].map(parts::encoded);
+            p {
+                a rel="next" href={ "?url=" (url) "&window=" (window) "&after=" (after) "#readings" } {
+                    "More readings"
+                }
+            }
         }
     }
 }
@@ -180,14 +211,17 @@ pub fn folded_rows(table: &Table) -> Markup {
     html! {
         details {
             summary { (text::count(count, "field")) " on which no readings differ" }
-            (parts::table("Fields on which no readings differ", &["Identity", "Status", "Visible words", "Blocker", "Redirect host"], html! {
+            (parts::table("Fields on which no readings differ", &FOLDED_HEADINGS, html! {
                 @for rows in table.rows.chunks(Field::ALL.len()) {
                     tr {
                         th scope="row" { (rows[0].identity) }
                         @for row in rows {
                             td {
-                                @if row.verdict == Verdict::Differs { span.muted { "differs" } } @else { (parts::value(row.field, row.reference())) }
-                                @if row.verdict == Verdict::Unconfirmed && !row.values.is_empty() { span.muted { " (unconfirmed)" } }
+                                @if row.verdict == Verdict::Differs { span.muted { "differs" } }
+                                @else { (parts::value(row.field, row.reference())) }
+                                @if row.verdict == Verdict::Unconfirmed && !row.values.is_empty() {
+                                    span.muted { " (unconfirmed)" }
+                                }
                             }
                         }
                     }

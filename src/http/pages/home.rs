@@ -41,7 +41,8 @@ pub async fn home(State(web): State<Arc<Web>>, Query(Search { q, after }): Query
     let main = html! {
         h1 { "Do crawlers get your page from everywhere?" }
         p.lead {
-            "Independent observers fetch each page as a browser and as search and AI crawlers, from their own networks, and sign what they got. "
+            "Independent observers fetch each page as a browser and as search and AI crawlers, from their own \
+             networks, and sign what they got. "
             "This hub sets their readings beside its own scan, and shows where they differ and why."
         }
         (parts::search_form("/", "Find a site", "example.com", &q))
@@ -50,17 +51,26 @@ pub async fn home(State(web): State<Arc<Web>>, Query(Search { q, after }): Query
                 h2 { "No site is watched yet" }
                 p { "If you run this hub, add one. Its first scan starts at once." }
                 (parts::commands("observer-hub target add example.com\nobserver-hub target import sites.csv"))
-                p { "Then " a href="/protocol" { "run an observer" } " on another network, so that there is something to compare." }
+                p {
+                    "Then " a href="/protocol" { "run an observer" }
+                    " on another network, so that there is something to compare."
+                }
             }
         } @else if list.sites.is_empty() {
             section.card {
                 h2 { "No watched site matches " (parts::shortened(&q, 80)) }
-                p { "This hub's operator can add it with " code { "observer-hub target add" } ". " a href="/" { "Show all sites" } }
+                p {
+                    "This hub's operator can add it with " code { "observer-hub target add" }
+                    ". " a href="/" { "Show all sites" }
+                }
             }
         } @else {
             div.heading {
                 h2 { @if q.is_empty() { (text::count(watched, "watched page")) } @else { "Matching pages" } }
-                span.links { a href="/api/sites" { "JSON" } a href="/api/sites?format=csv" { "CSV" } a href="/feed.atom" { "Feed" } }
+                span.links {
+                    a href="/api/sites" { "JSON" } a href="/api/sites?format=csv" { "CSV" }
+                    a href="/feed.atom" { "Feed" }
+                }
             }
             ul.sites {
                 @for site in &list.sites {
@@ -73,7 +83,8 @@ pub async fn home(State(web): State<Arc<Web>>, Query(Search { q, after }): Query
                         div.muted {
                             @if let Some(at) = site.last_read_at {
                                 (parts::age(at, now)) br;
-                                (text::count(site.summary.observers, "reading")) ", " (text::count(site.summary.networks, "network"))
+                                (text::count(site.summary.observers, "reading")) ", "
+                                (text::count(site.summary.networks, "network"))
                             }
                         }
                     }

@@ -34,28 +34,41 @@ pub fn page(shared: &Shared, title: &str, main: Markup) -> Response {
                 title { (title) " · observer-hub" }
                 link rel="stylesheet" href="/static/style.css";
                 link rel="icon" href="/static/icon.svg";
-                @if shared.hub.is_some() { link rel="alternate" type="application/atom+xml" title="Events" href="/feed.atom"; }
+                @if shared.hub.is_some() {
+                    link rel="alternate" type="application/atom+xml" title="Events" href="/feed.atom";
+                }
             }
             body {
                 a.skip href="#main" { "Skip to the content" }
                 header.top {
                     a.brand href="/" { img src="/static/icon.svg" alt="" width="22" height="22"; "observer-hub" }
                     nav aria-label="Sections" {
-                        @for (path, name) in sections { a href=(path) aria-current=[(*name == title).then_some("page")] { (name) } }
+                        @for (path, name) in sections {
+                            a href=(path) aria-current=[(*name == title).then_some("page")] { (name) }
+                        }
                     }
                 }
                 main #main {
                     @if shared.demo {
-                        p.notice { strong { "Demo. " } "The sites and networks are simulated on this machine. The observers, signatures and scans are real." }
+                        p.notice {
+                            strong { "Demo. " }
+                            "The sites and networks are simulated on this machine. The observers, signatures and \
+                             scans are real."
+                        }
                     }
                     @if networks == Some(None) { p.notice { (NO_NETWORKS) } }
                     (main)
                 }
                 footer {
-                    "observer-hub " (env!("CARGO_PKG_VERSION")) ", an independent implementation of CrawlCheck's open observer protocol."
+                    "observer-hub " (env!("CARGO_PKG_VERSION"))
+                    ", an independent implementation of CrawlCheck's open observer protocol."
                     @match networks.flatten() {
-                        Some(kind) if kind.starts_with("DBIP") => { " " a href="https://db-ip.com" { "IP geolocation by DB-IP" } ", CC BY 4.0." }
-                        Some(kind) if kind.starts_with("GeoLite") => { " Networks from GeoLite data created by " a href="https://www.maxmind.com" { "MaxMind" } "." }
+                        Some(kind) if kind.starts_with("DBIP") => {
+                            " " a href="https://db-ip.com" { "IP geolocation by DB-IP" } ", CC BY 4.0."
+                        }
+                        Some(kind) if kind.starts_with("GeoLite") => {
+                            " Networks from GeoLite data created by " a href="https://www.maxmind.com" { "MaxMind" } "."
+                        }
                         _ => {}
                     }
                 }

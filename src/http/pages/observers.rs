@@ -22,6 +22,7 @@ const OBSERVERS_ON_A_PAGE: usize = 50;
 const NETWORKS_SHOWN: usize = 12;
 const MIRRORED_SHOWN: i64 = 20;
 const RECENT_READINGS: usize = 20;
+const HEADINGS: [&str; 6] = ["Observer", "Status", "Declared network", "Observed network", "Readings", "Last reading"];
 
 fn matches(observer: &Observer, search: &str) -> bool {
     let holds = |text: &str| text.to_lowercase().contains(search);
@@ -32,7 +33,11 @@ fn matches(observer: &Observer, search: &str) -> bool {
 }
 
 fn site_claim(entry: &DirectoryEntry) -> Markup {
-    html! { @if let Some((site, relation)) = entry.site.as_ref().zip(entry.relation) { small { "on " (site) " (" (relation) ")" } } }
+    html! {
+        @if let Some((site, relation)) = entry.site.as_ref().zip(entry.relation) {
+            small { "on " (site) " (" (relation) ")" }
+        }
+    }
 }
 
 /// Other hubs' observers, which can be checked here but cannot submit here.
@@ -47,7 +52,13 @@ async fn mirrored(web: &Web, search: &str) -> Result<Markup, Refusal> {
         sections.push(html! {
             h3 { "From " (registry.change.mirror_of().unwrap_or_default()) }
             ul.chips {
-                @for record in &records { li { a href={ "/dedi/lookup/" (path) "/" (part(&record.change.path.record)) } { (parts::shortened(&record.change.path.record, 80)) } } }
+                @for record in &records {
+                    li {
+                        a href={ "/dedi/lookup/" (path) "/" (part(&record.change.path.record)) } {
+                            (parts::shortened(&record.change.path.record, 80))
+                        }
+                    }
+                }
                 li { a href={ "/dedi/query/" (path) } { "all, as JSON" } }
             }
         });
@@ -62,7 +73,9 @@ async fn mirrored(web: &Web, search: &str) -> Result<Markup, Refusal> {
 }
 
 /// The directory of observers
-#[utoipa::path(get, path = "/observers", tag = "Pages", params(Search), responses((status = OK, content_type = "text/html")))]
+#[utoipa::path(
+    get, path = "/observers", tag = "Pages", params(Search), responses((status = OK, content_type = "text/html")),
+)]
 pub async fn observers(State(web): State<Arc<Web>>, Query(Search { q, after }): Query<Search>) -> Reply {
     let (node, search) = (&web.hub.node, q.trim().to_lowercase());
     let (observers, next) = web
@@ -73,34 +86,62 @@ pub async fn observers(State(web): State<Arc<Web>>, Query(Search { q, after }): 
     let census = web.hub.census();
     let main = html! {
         h1 { "Observers" }
-        p.lead { "An observer says which network it is on. The hub records the one that its connection really came from, and never the address." }
+        p.lead {
+            "An observer says which network it is on. The hub records the one that its connection really came from, \
+             and never the address."
+        }
         @if node.store.catalog().observer_count() == 0 {
-            section.card { h2 { "Nobody has enrolled yet" } p { "It takes a minute to " a href="/protocol" { "run an observer" } "." } }
+            section.card {
+                h2 { "Nobody has enrolled yet" }
+                p { "It takes a minute to " a href="/protocol" { "run an observer" } "." }
+            }
         } @else {
             (parts::search_form("/observers", "Find an observer", "name, operator or network", &q))
             div.heading {
-                h2 { (text::count(census.active, "active observer")) " on " (text::count(census.known_networks(), "known network")) }
-                span.links { a href="/.well-known/crawlcheck-observers.json" { "JSON" } a href="/.well-known/dedi.index.json" { "DeDi" } }
+                h2 {
+                    (text::count(census.active, "active observer")) " on "
+                    (text::count(census.known_networks(), "known network"))
+                }
+                span.links {
+                    a href="/.well-known/crawlcheck-observers.json" { "JSON" }
+                    a href="/.well-known/dedi.index.json" { "DeDi" }
+                }
             }
             ul.chips {
                 @for (network, count) in census.networks.iter().take(NETWORKS_SHOWN) {
-                    li { a href={ "/observers?q=" (parts::encoded(&network.to_string())) } { (parts::quoted(&network.to_string())) " " strong { (count) } } }
+                    li {
+                        a href={ "/observers?q=" (parts::encoded(&network.to_string())) } {
+                            (parts::quoted(&network.to_string())) " " strong { (count) }
+                        }
+                    }
                 }
             }
             @if census.site_observers() > 0 {
-                p { "The mesh: " (text::count(census.site_observers(), "observer")) " on a verified site, in " (parts::quoted(&text::list(census.mesh.keys()))) ". " a href="/api/v1/observers/mesh" { "JSON" } }
+                p {
+                    "The mesh: " (text::count(census.site_observers(), "observer")) " on a verified site, in "
+                    (parts::quoted(&text::list(census.mesh.keys()))) ". " a href="/api/v1/observers/mesh" { "JSON" }
+                }
             }
             @if entries.is_empty() { p { "No observer matches " (parts::shortened(&q, 80)) "." } } @else {
                 div.stack {
-                    (parts::table("Observers", &["Observer", "Status", "Declared network", "Observed network", "Readings", "Last reading"], html! {
+                    (parts::table("Observers", &HEADINGS, html! {
                         @for (entry, observer) in entries.iter().zip(&observers) {
                             tr {
-                                th scope="row" { (parts::observer_link(&entry.observer_id)) small { (parts::shortened(&entry.operator, 60)) } (site_claim(entry)) }
-                                td data-label="status" { (parts::status_pill(entry.status)) @if entry.trusted { " " span.tag { "trusted" } } }
+                                th scope="row" {
+                                    (parts::observer_link(&entry.observer_id)) small {
+                                        (parts::shortened(&entry.operator, 60))
+                                    } (site_claim(entry))
+                                }
+                                td data-label="status" {
+                                    (parts::status_pill(entry.status)) @if entry.trusted { " " span.tag { "trusted" } }
+                                }
                                 td data-label="declared" { (parts::shortened(&observer.declared_network(), 60)) }
                                 td data-label="observed" { (parts::quoted(&entry.arrived_from.to_string())) }
                                 td data-label="readings" { (entry.readings) }
-                                td data-label="last reading" { @if let Some(at) = entry.last_seen_at { (parts::age(at, now)) } @else { span.muted { "none" } } }
+                                td data-label="last reading" {
+                                    @if let Some(at) = entry.last_seen_at { (parts::age(at, now)) }
+                                    @else { span.muted { "none" } }
+                                }
                             }
                         }
                     }))
@@ -113,7 +154,10 @@ pub async fn observers(State(web): State<Arc<Web>>, Query(Search { q, after }): 
 }
 
 /// One observer: its key, its networks and its recent readings
-#[utoipa::path(get, path = "/observers/{*id}", tag = "Pages", params(("id" = String, Path)), responses((status = OK, content_type = "text/html")))]
+#[utoipa::path(
+    get, path = "/observers/{*id}", tag = "Pages", params(("id" = String, Path)),
+    responses((status = OK, content_type = "text/html")),
+)]
 pub async fn observer(State(web): State<Arc<Web>>, Path(id): Path<String>) -> Reply {
     let (store, now) = (&web.hub.node.store, web.hub.node.clock.now());
     store.sync().await?;
@@ -126,35 +170,60 @@ pub async fn observer(State(web): State<Arc<Web>>, Path(id): Path<String>) -> Re
         p { a href="/observers" { "← Observers" } }
         h1 { (id) }
         dl.card {
-            dt { "Status" } dd { (parts::status_pill(observer.status)) @if observer.trusted { " " span.tag { "trusted" } } @if let Some(reason) = &observer.reason { " " (parts::quoted(reason)) } }
+            dt { "Status" }
+            dd {
+                (parts::status_pill(observer.status)) @if observer.trusted { " " span.tag { "trusted" } }
+                @if let Some(reason) = &observer.reason { " " (parts::quoted(reason)) }
+            }
             dt { "Operator" } dd { (parts::shortened(&observer.operator, 300)) }
             dt { "Declared network" } dd { (parts::shortened(&observer.declared_network(), 300)) }
-            dt { "Enrolled" } dd { (parts::age(observer.enrolled_at, now)) " from " (parts::quoted(&observer.arrived_from.to_string())) }
+            dt { "Enrolled" }
+            dd { (parts::age(observer.enrolled_at, now)) " from " (parts::quoted(&observer.arrived_from.to_string())) }
             @if let Some(site) = &observer.site {
-                dt { "Site" } dd { (site.site()) " " (if observer.site_verified { Tone::Good.pill("verified") } else { Tone::Doubtful.pill("unverified") }) }
+                dt { "Site" }
+                dd {
+                    (site.site()) " " (if observer.site_verified { Tone::Good.pill("verified") } else {
+                        Tone::Doubtful.pill("unverified")
+                    })
+                }
             }
             @match observer.key() {
-                Some(key) => { dt { "Key id" } dd { code { (key.kid()) } } dt { "Key" } dd { code { (serde_json::json!(key)) } } }
+                Some(key) => {
+                    dt { "Key id" } dd { code { (key.kid()) } } dt { "Key" } dd { code { (serde_json::json!(key)) } }
+                }
                 None => { dt { "Key" } dd { "A new one for each run, bound to the repository by GitHub's token." } }
             }
         }
         @if networks.is_empty() { p { "It has sent no reading yet." } } @else {
             h2 { "Networks that its readings came from" }
             (parts::table("Networks", &["Network", "Readings", "Last reading"], html! {
-                @for seen in networks.iter().take(50) { tr { td { (parts::quoted(&seen.network.to_string())) } td { (seen.readings) } td { (parts::age(seen.last_seen_at, now)) } } }
+                @for seen in networks.iter().take(50) {
+                    tr {
+                        td { (parts::quoted(&seen.network.to_string())) } td { (seen.readings) }
+                        td { (parts::age(seen.last_seen_at, now)) }
+                    }
+                }
             }))
             h2 { "Recent readings" }
             (parts::table("Recent readings", &["Page", "Made", "Clock skew", "Profiles"], html! {
                 @for reading in &recent {
                     tr {
-                        td { a href=[catalog.target(&reading.url).map(|target| site_path(&catalog, &target.url, ""))] { (text::short_url(&reading.url)) } }
-                        td { a href={ "/api/observation?sha256=" (reading.sha256) } { (parts::age(reading.at(), now)) } }
+                        td {
+                            a href=[catalog.target(&reading.url).map(|target| site_path(&catalog, &target.url, ""))] {
+                                (text::short_url(&reading.url))
+                            }
+                        }
+                        td {
+                            a href={ "/api/observation?sha256=" (reading.sha256) } { (parts::age(reading.at(), now)) }
+                        }
                         td { (reading.checks.skew_ms) " ms" }
                         td { @if reading.checks.profile_matches { "the hub's" } @else { "other" } }
                     }
                 }
             }))
-            p.muted { "Skew is the time that it signed minus the time of receipt, so it includes the time that the fetches took." }
+            p.muted {
+                "Skew is the time that it signed minus the time of receipt, so it includes the fetches' time."
+            }
         }
     };
     drop(catalog);

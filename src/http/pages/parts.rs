@@ -95,14 +95,19 @@ pub fn search_form(action: &str, label: &str, placeholder: &str, typed: &str) ->
     html! {
         form.search action=(action) role="search" {
             label.hidden for="q" { (label) }
-            input #q type="search" name="q" value=(typed) placeholder=(placeholder) autocapitalize="off" spellcheck="false";
+            input #q type="search" name="q" value=(typed) placeholder=(placeholder)
+            autocapitalize="off" spellcheck="false";
             button { "Search" }
         }
     }
 }
 
 pub fn next_page(path: &str, search: &str, next: Option<&str>) -> Markup {
-    html! { @if let Some(next) = next { p { a rel="next" href={ (path) "?q=" (encoded(search)) "&after=" (encoded(next)) } { "Next page" } } } }
+    html! {
+        @if let Some(next) = next {
+            p { a rel="next" href={ (path) "?q=" (encoded(search)) "&after=" (encoded(next)) } { "Next page" } }
+        }
+    }
 }
 
 /// A table that can be scrolled sideways, by keyboard too.

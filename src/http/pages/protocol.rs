@@ -31,25 +31,45 @@ fn render(web: &Web, tried: Option<(&str, Markup)>) -> Response {
     let (hub, (typed, outcome)) = (web.hub.node.link(""), tried.unwrap_or(("", html! {})));
     let main = html! {
         h1 { "Run an observer" }
-        p.lead { "Each network that reads a page makes the answer worth more. Joining needs no account: an observer makes a key, enrols it, and signs what it reads." }
+        p.lead {
+            "Each network that reads a page makes the answer worth more. Joining needs no account: an observer makes \
+             a key, enrols it, and signs what it reads."
+        }
         section.card {
             h2 { "Before you start" }
             ul {
-                li { "Your observer's name, operator and key, its network's number and name, and all that it signs become public for good. The hub never stores your address." }
-                li { "It fetches the pages that this hub names, with requests that claim to be search and AI crawlers. Those sites see your address." }
+                li {
+                    "Your observer's name, operator and key, its network's number and name, and all that it signs \
+                     become public for good. The hub never stores your address."
+                }
+                li {
+                    "It fetches the pages that this hub names, with requests that claim to be search and AI crawlers. \
+                     Those sites see your address."
+                }
                 li { "It refuses addresses that are not public, so no hub can make it read your own network." }
-                @if web.hub.options.invite_only { li { strong { "This hub takes only invited keys." } " Start your observer once, and send the key id that it prints to the operator." } }
+                @if web.hub.options.invite_only {
+                    li {
+                        strong { "This hub takes only invited keys." }
+                        " Start your observer once, and send the key id that it prints to the operator."
+                    }
+                }
             }
         }
         h2 { "With Node 20 or later" }
-        (commands(&format!("curl -fsSO {hub}/observer/observer.mjs\nnode observer.mjs run --hub {hub} --name my-observer")))
-        p.muted { a href="/observer/observer.mjs" { "One file" } " with no dependencies. SHA-256: " code { (Digest::of(downloads::NODE_OBSERVER)) } }
+        (commands(&format!("curl -fsSO {hub}/observer/observer.mjs\nnode observer.mjs run --hub {hub} --name \
+             my-observer")))
+        p.muted {
+            a href="/observer/observer.mjs" { "One file" }
+            " with no dependencies. SHA-256: " code { (Digest::of(downloads::NODE_OBSERVER)) }
+        }
         h2 { "With this program" }
         (commands(&format!("observer-hub observe --hub {hub} --name my-observer")))
         h2 { "On a WordPress site" }
         p {
-            "Upload " a href="/observer/crawlcheck-observer.zip" { "the plugin" } " and activate it, or paste " a href="/observer/crawlcheck-observer.php" { "its one file" }
-            " into a snippets plugin. It reads up to six pages of other domains an hour, and sends nothing about your visitors."
+            "Upload " a href="/observer/crawlcheck-observer.zip" { "the plugin" }
+            " and activate it, or paste " a href="/observer/crawlcheck-observer.php" { "its one file" }
+            " into a snippets plugin. It reads up to six pages of other domains an hour, and sends nothing about your \
+             visitors."
         }
         p.muted { "SHA-256 of the PHP file: " code { (Digest::of(downloads::plugin(&web.hub.node))) } }
         h2 { "In GitHub Actions" }
@@ -57,7 +77,8 @@ fn render(web: &Web, tried: Option<(&str, Markup)>) -> Response {
         (commands(&workflow(&hub)))
         h2 #check { "Write your own" }
         p {
-            "The " a href="/api/docs" { "API" } " has the routes, and the " a href="/observer/fixtures.json" { "fixtures" } " have signed examples. "
+            "The " a href="/api/docs" { "API" }
+            " has the routes, and the " a href="/observer/fixtures.json" { "fixtures" } " have signed examples. "
             "Paste a fixture, a submission or an enrolment here to run the hub's own checks on it. Nothing is stored."
         }
         (outcome)

@@ -84,14 +84,20 @@ fn history(timeline: &Timeline, now: Timestamp) -> Markup {
         ol.strip {
             @for past in timeline.readings.iter().rev() {
                 @let (tone, sign, what) = mark(past);
-                @let label = text::printable(&format!("{}, {}: {what}", past.observer_id, text::ago(now.since(past.observed_at)))).into_owned();
+                @let label = text::printable(&format!("{}, {}: {what}", past.observer_id,
+                    text::ago(now.since(past.observed_at)))).into_owned();
                 li.(tone.class()) title=(label) { span aria-hidden="true" { (sign) } span.hidden { (label) } }
             }
         }
-        p.muted { "The last " (text::count(timeline.readings.len(), "reading")) ", oldest first: · no change, ~ changed, ✕ a block, ↓ down." }
+        p.muted {
+            "The last " (text::count(timeline.readings.len(), "reading"))
+            ", oldest first: · no change, ~ changed, ✕ a block, ↓ down."
+        }
         @if !timeline.events.is_empty() {
             ul.events {
-                @for past in timeline.events.iter().take(EVENTS_SHOWN) { li { span.muted { (parts::age(past.at, now)) } span { (parts::quoted(&past.event.sentence)) } } }
+                @for past in timeline.events.iter().take(EVENTS_SHOWN) {
+                    li { span.muted { (parts::age(past.at, now)) } span { (parts::quoted(&past.event.sentence)) } }
+                }
             }
         }
     }
@@ -119,7 +125,8 @@ fn links(web: &Web, view: &View) -> Markup {
         @if !view.subject.other_urls.is_empty() {
             h2 { "Other pages of this domain" }
             ul {
-                @for other in view.subject.other_urls.iter().take(OTHER_URLS_SHOWN).filter_map(|url| catalog.target(url)) {
+                @let others = view.subject.other_urls.iter().take(OTHER_URLS_SHOWN);
+                @for other in others.filter_map(|url| catalog.target(url)) {
                     li { a href=(site_path(&catalog, &other.url, "")) { (other.url) } }
                 }
             }
@@ -128,7 +135,10 @@ fn links(web: &Web, view: &View) -> Markup {
 }
 
 /// One site's corroboration
-#[utoipa::path(get, path = "/site/{domain}", tag = "Pages", params(("domain" = String, Path), PageQuery), responses((status = OK, content_type = "text/html")))]
+#[utoipa::path(
+    get, path = "/site/{domain}", tag = "Pages", params(("domain" = String, Path), PageQuery),
+    responses((status = OK, content_type = "text/html")),
+)]
 pub async fn site(State(web): State<Arc<Web>>, Path(domain): Path<String>, Query(query): Query<PageQuery>) -> Reply {
     let (target, head) = web.hub.find(Some(&domain), query.url.as_deref()).await?;
     let timeline = web.hub.timeline(&target, None, READINGS_IN_THE_STRIP).await?;
@@ -141,17 +151,22 @@ pub async fn site(State(web): State<Arc<Web>>, Path(domain): Path<String>, Query
     let main = html! {
         h1 { (name) }
         @if view.subject.removed { p.notice { "This page is no longer watched. Its readings stay." } }
-        @if let Some(why) = obstacle { p.notice { "The hub's last scan of this page was not made: " (parts::quoted(&why)) "." } }
+        @if let Some(why) = obstacle {
+            p.notice { "The hub's last scan of this page was not made: " (parts::quoted(&why)) "." }
+        }
         section.finding.(tone.class()) aria-label="Finding" {
             (tone.pill(finding.state.label()))
             p.lead { (parts::quoted(&finding.sentence)) }
             @if !view.listed.is_empty() {
                 p.muted {
-                    (text::count(summary.observers, "counted reading")) " from " (text::count(summary.networks, "known network")) ". Fields: "
+                    (text::count(summary.observers, "counted reading")) " from "
+                    (text::count(summary.networks, "known network")) ". Fields: "
                     (summary.agree) " agree, " (summary.differs) " differ, " (summary.unconfirmed) " unconfirmed."
                 }
             }
-            @if summary.observers < 2 { p { a href="/protocol" { "Run an observer" } " on another network to have something to compare." } }
+            @if summary.observers < 2 {
+                p { a href="/protocol" { "Run an observer" } " on another network to have something to compare." }
+            }
         }
         @if !view.listed.is_empty() {
             (who_gets_in(&table, &access))

@@ -44,7 +44,8 @@ fn configuration(shared: &Shared, sources: &[SourceStatus], role: Role, name: &s
                 if shared.hub.is_some() { vec![&own] } else { sources.iter().map(|source| &*source.domain).collect() };
             let address = address.url().origin().ascii_serialization();
             format!(
-                "export DEDI_CRAWL_DOMAINS='{}'\nexport DEDI_CRAWL_INTERVAL=1h\nobserver-hub mirror --public-url '{address}'",
+                "export DEDI_CRAWL_DOMAINS='{}'\nexport DEDI_CRAWL_INTERVAL=1h\nobserver-hub mirror --public-url \
+                 '{address}'",
                 domains.join(",")
             )
         }
@@ -52,7 +53,8 @@ fn configuration(shared: &Shared, sources: &[SourceStatus], role: Role, name: &s
             let command = if shared.hub.is_some() { "serve" } else { "mirror" };
             format!(
                 "# Replicas share one PostgreSQL database, and each has a copy of this node's key file.\n\
-                 export HUB_DATABASE_URL=postgres://USER:PASSWORD@HOST/DATABASE\nobserver-hub {command} --key-file hub.key --public-url '{own}'"
+                 export HUB_DATABASE_URL=postgres://USER:PASSWORD@HOST/DATABASE\n\
+                 observer-hub {command} --key-file hub.key --public-url '{own}'"
             )
         }
         Role::Observer => {
@@ -69,18 +71,27 @@ fn source_row(SourceStatus { domain, stopped, pin, health }: &SourceStatus, now:
         tr {
             th scope="row" { (domain) }
             td data-label="state" {
-                @if *stopped { (Tone::Bad.pill("stopped")) } @else if health.last_error.is_some() { (Tone::Doubtful.pill("failing")) } @else { (Tone::Good.pill("mirrored")) }
+                @if *stopped { (Tone::Bad.pill("stopped")) }
+                @else if health.last_error.is_some() { (Tone::Doubtful.pill("failing")) }
+                @else { (Tone::Good.pill("mirrored")) }
                 @if let Some(error) = &health.last_error { small { (parts::quoted(error)) } }
             }
             td data-label="last attempt" { (age(health.last_attempt)) }
             td data-label="last success" { (age(health.last_success)) }
-            td data-label="pinned key" { @if let Some(pin) = pin { code { (pin.thumbprint) } @if pin.key_id != pin.thumbprint { small { (parts::quoted(&pin.key_id)) } } } }
+            td data-label="pinned key" {
+                @if let Some(pin) = pin {
+                    code { (pin.thumbprint) }
+                    @if pin.key_id != pin.thumbprint { small { (parts::quoted(&pin.key_id)) } }
+                }
+            }
         }
     }
 }
 
 /// This node and its sources
-#[utoipa::path(get, path = "/status", tag = "Pages", params(NewNode), responses((status = OK, content_type = "text/html")))]
+#[utoipa::path(
+    get, path = "/status", tag = "Pages", params(NewNode), responses((status = OK, content_type = "text/html")),
+)]
 pub async fn status(State(shared): State<Arc<Shared>>, Query(NewNode { role, name }): Query<NewNode>) -> Reply {
     let node = &shared.node;
     let (head, sources, now) = (node.store.sync().await?, mirror::statuses(&node.store).await?, node.clock.now());
@@ -102,14 +113,22 @@ pub async fn status(State(shared): State<Arc<Shared>>, Query(NewNode { role, nam
         p { "Anyone can check that the log only grows and that nothing in it is hidden:" }
         (parts::commands(&format!("observer-hub audit --hub {} --state audit.json", node.link(""))))
         div.heading { h2 { "Mirrored directories" } span.links { a href="/dedi/network" { "JSON" } } }
-        @if sources.is_empty() { p { "None has been crawled. " code { "DEDI_CRAWL_DOMAINS" } " names the domains to mirror." } } @else {
-            div.stack { (parts::table("Sources", &["Domain", "State", "Last attempt", "Last success", "Pinned key"], html! { @for source in &sources { (source_row(source, now)) } })) }
+        @if sources.is_empty() {
+            p { "None has been crawled. " code { "DEDI_CRAWL_DOMAINS" } " names the domains to mirror." }
+        } @else {
+            div.stack {
+                (parts::table("Sources", &["Domain", "State", "Last attempt", "Last success", "Pinned key"], html! {
+                    @for source in &sources { (source_row(source, now)) }
+                }))
+            }
         }
         h2 #add { "Add a node" }
         form action="/status#add" {
             label for="role" { "Kind" }
             select #role name="role" {
-                @for (kind, value, label) in roles.into_iter().take(if shared.hub.is_some() { 3 } else { 2 }) { option value=(value) selected[role == Some(kind)] { (label) } }
+                @for (kind, value, label) in roles.into_iter().take(if shared.hub.is_some() { 3 } else { 2 }) {
+                    option value=(value) selected[role == Some(kind)] { (label) }
+                }
             }
             label for="name" { "The mirror's address or the observer's name (optional)" }
             input #name name="name" value=(name) autocapitalize="off" spellcheck="false";
