@@ -100,7 +100,8 @@ impl<const LIMIT: usize> Upload<LIMIT> {
         if announced > LIMIT {
             return Err(Refusal::too_large("The request", LIMIT));
         }
-        let mut bytes = Vec::new();
+        // One that does not say how long it is has no claim on the reserve.
+        let (mut bytes, at_most) = (Vec::new(), body.size_hint().upper().map_or(LIMIT, |_| announced));
         loop {
             let too_slow = |_| Code::Timeout.because("The request's body arrived too slowly. Send it again.");
             let frame = timeout_at(deadline, body.frame()).await.map_err(too_slow)?;
@@ -109,7 +110,7 @@ impl<const LIMIT: usize> Upload<LIMIT> {
             if bytes.len() + chunk.len() > LIMIT {
                 return Err(Refusal::too_large("The request", LIMIT));
             }
-            share.grow(chunk.len(), announced)?;
+            share.grow(chunk.len(), at_most)?;
             let rate = SLOWEST_BYTES_PER_SECOND.max(bytes.len() / SECONDS_TO_DOUBLE);
             deadline =
                 (deadline + Duration::from_secs_f64(chunk.len() as f64 / rate as f64)).min(Instant::now() + GRACE);

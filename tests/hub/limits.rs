@@ -145,7 +145,7 @@ async fn under_a_flood_of_uploads_memory_is_bounded_and_honest_callers_are_serve
     let flood = (0..200).map(|number| {
         let hub = hub.clone();
         tokio::spawn(
-            async move { answer_on(upload(&hub, &format!("100.64.0.{number}"), 40 << 20, 40 << 20).await).await },
+            async move { answer_on(upload(&hub, &format!("100.65.0.{number}"), 40 << 20, 40 << 20).await).await },
         )
     });
     let mut served = 0;
