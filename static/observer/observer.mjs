@@ -36,7 +36,7 @@ const USAGE = `Usage: node observer.mjs run --hub URL --name NAME   enrol, and r
 
 const SOFTWARE = { name: "observer.mjs", version: "0.1.0" };
 const [SECOND, MINUTE, HOUR, MIB] = [1000, 60_000, 3_600_000, 2 ** 20];
-const [MAX_FETCHES, MAX_ATTACHED_BYTES] = [32, 2 * MIB];
+const [MAX_FETCHES, MAX_ATTACHED_BYTES, TASKS_AT_ONCE] = [32, 2 * MIB, 24];
 const OBSERVER_ID = /^ind:[\w.-]{1,63}$/;
 
 const now = () => new Date().toISOString();
@@ -178,11 +178,12 @@ class Failure extends Error {
 
 /** One request on a connection of its own. Unlike `fetch`, this adds no headers and can be pinned to an address.
  * @param {URL} url @param {https.RequestOptions & Partial<net.TcpNetConnectOpts>} options @param {Buffer} [body]
- * @returns {Promise<http.IncomingMessage>} */
-function send(url, options, body) {
+ * @param {() => void} [onConnect] @returns {Promise<http.IncomingMessage>} */
+function send(url, options, body, onConnect = () => {}) {
   // Node's own 250 ms for each address would give up on distant servers.
   const connection = { agent: false, autoSelectFamily: true, autoSelectFamilyAttemptTimeout: 3 * SECOND };
   const request = (url.protocol === "https:" ? https : http).request(url, { ...connection, ...options });
+  request.on("socket", (socket) => socket.once("connect", onConnect));
   return new Promise((resolve, reject) => {
     request.on("response", resolve).on("error", reject).on("close", () => reject(new Error("no answer"))).end(body);
   });
@@ -200,8 +201,9 @@ const headerValues = (response, name) =>
   (response.headersDistinct[name] ?? []).map((value) => Buffer.from(value, "latin1").toString());
 
 /** One hop, which can only connect to the addresses that were checked.
- * @param {URL} url @param {Identity} identity @param {string[]} allowed @param {AbortSignal} signal */
-async function guardedGet(url, identity, allowed, signal) {
+ * @param {URL} url @param {Identity} identity @param {string[]} allowed @param {AbortSignal} signal
+ * @param {() => void} onConnect */
+async function guardedGet(url, identity, allowed, signal, onConnect) {
   const timeUp = once(signal, "abort").then(() => Promise.reject(signal.reason));
   const addresses = await Promise.race([dns.lookup(url.hostname.replace(/^\[|\]$/g, ""), { all: true }), timeUp]);
   if (!addresses.every(({ address }) => permits(address, allowed))) throw new Failure(GUARD_REFUSAL);
@@ -210,7 +212,7 @@ async function guardedGet(url, identity, allowed, signal) {
     lookup: (_name, _options, found) => found(null, addresses),
     // Browsers put up with long and sloppy headers, and no connection is reused.
     maxHeaderSize: MIB / 4, insecureHTTPParser: true, signal,
-  });
+  }, undefined, onConnect);
 }
 
 /** @param {http.IncomingMessage} response @returns {AsyncGenerator<Buffer>} */
@@ -250,8 +252,7 @@ async function fetchAs(identity, url, allowed) {
   let heard = HEARD.noResolver;
   try {
     for (let hop = 0; hop <= MAX_REDIRECTS; hop++) {
-      const response = await guardedGet(url, identity, allowed, signal);
-      heard = HEARD.answer;
+      const response = await guardedGet(url, identity, allowed, signal, () => (heard = HEARD.answer));
       const [status, [location]] = [response.statusCode ?? 0, headerValues(response, "location")];
       if (location === undefined || ![301, 302, 303, 307, 308].includes(status)) {
         const headers = Object.fromEntries(KEPT_HEADERS.filter((name) => name in response.headers)
@@ -421,7 +422,9 @@ class Session {
         const wait = wasAsked ? clamp(error.retryAfter, SECOND, 24 * HOUR) : backoff * (0.75 + Math.random() / 2);
         // Being asked to wait is not the hub being away, so even a single run allows more time for it.
         const limit = !this.once ? patience : wasAsked ? 2 * MINUTE : 10 * SECOND;
-        const mayPass = error.passing || (error.code === "clock_skew" && limit === Infinity);
+        // Once enrolled, an answer that is not a hub's is a proxy's while the hub is away.
+        const isStandIn = !error.code && route.startsWith("tasks") && !this.token;
+        const mayPass = error.passing || ((isStandIn || error.code === "clock_skew") && limit === Infinity);
         if (!mayPass || performance.now() - started + wait > limit) throw error;
         warn(`${error.message}; trying again in ${Math.ceil(wait / SECOND)} s`);
         await sleep(wait);
@@ -448,9 +451,9 @@ class Session {
     return this.#askSigned("retire", CONTEXT.retire, { kind: "crawlcheck-observer-retirement", reason });
   }
 
-  /** @returns {Promise<{tasks: Task[], pause: number}>} */
-  async tasks() {
-    const { tasks, poll_after_s } = await this.#ask("tasks?limit=100", async () => {
+  /** @param {number} skip @returns {Promise<{tasks: Task[], pause: number}>} */
+  async tasks(skip) {
+    const { tasks, poll_after_s } = await this.#ask(`tasks?limit=${TASKS_AT_ONCE}&skip=${skip}`, async () => {
       const time = now();
       const proof = /** @type {Record<string, string>} */ (this.token
         ? { "x-cc-observer-key": JSON.stringify(this.key), authorization: `Bearer ${await this.token()}` }
@@ -458,7 +461,8 @@ class Session {
       return { headers: { "x-cc-observer-id": this.id, ...proof } };
     });
     if (!Array.isArray(tasks)) throw new Error(`${this.hub} gave no list of tasks; is it a hub?`);
-    return { tasks: tasks.slice(0, 100), pause: clamp((Number(poll_after_s) || 60) * SECOND, SECOND, HOUR) };
+    const pause = clamp((Number(poll_after_s) || 60) * SECOND, SECOND, HOUR);
+    return { tasks: tasks.slice(0, TASKS_AT_ONCE), pause };
   }
 
   /** @param {object} members @param {Record<string, string>} bodies */
@@ -521,8 +525,8 @@ async function observe(session, vantage, allowed) {
     }
   }
 
-  for (;;) {
-    const { tasks, pause } = await session.tasks();
+  for (let skip = 0; ; ) {
+    const { tasks, pause } = await session.tasks(skip);
     for (const [page, until] of restingUntil) if (!session.once && until < performance.now()) restingUntil.delete(page);
     // A site gets one visit at a time.
     const bySite = /** @type {Map<string | undefined, [string, Task][]>} */ (new Map());
@@ -534,8 +538,10 @@ async function observe(session, vantage, allowed) {
       bySite.set(url?.host, [...(bySite.get(url?.host) ?? []), [page, task]]);
     }
     if (bySite.size > 0) await fourAtOnce([...bySite.values()], readSite);
+    // What it cannot read stays due, so it asks past those.
+    else if (tasks.length === TASKS_AT_ONCE && skip < restingUntil.size) skip += TASKS_AT_ONCE;
     else if (session.once) return tally;
-    else await sleep(pause);
+    else skip = await sleep(pause, 0);
   }
 }
 

@@ -112,5 +112,6 @@ async fn the_store_of_format_1_opens_whole() {
         (&row(&answer, "gptbot", "blocker")["values"]["ind:cloud-vm"], &answer["summary"]["networks"]),
         (&json!("cloudflare"), &json!(4))
     );
-    assert_eq!(hub.get("/api/history?domain=shop.example").await.ok()["events"][0]["kind"], "blocked");
+    let history = hub.get("/api/history?domain=shop.example").await.ok();
+    assert_eq!(find(&history["events"], "kind", "blocked")["identities"], json!(["claudebot"]));
 }

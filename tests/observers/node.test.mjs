@@ -321,6 +321,20 @@ describe("an observer's life", () => {
     assert.equal(await running.stop(), 0);
   });
 
+  test("it waits out a proxy's page in place of its tasks", async (t) => {
+    const [site, standIns] = [await startSite(servePage), [{ status: 404, body: "" }]];
+    const hub = await startMockHub([taskFor(site.url)], (route) => route === "tasks" ? standIns.pop() : null);
+    t.after(keepRunning(hub).stop);
+    await eventually("a reading", () => hub.submissions.length === 1);
+  });
+
+  test("targets that it cannot read starve no others", async (t) => {
+    const [open, closed] = [await startSite(servePage), await startSite(servePage, "127.0.0.2")];
+    const pages = Array.from({ length: 110 }, (_, index) => `${(index < 10 ? open : closed).url}/${index}`);
+    await runOnce(await hubWatching(t, pages.join(" ")), ["--allow-private-range", "127.0.0.1"]);
+    assert.deepEqual([new Set(open.requests).size, closed.requests.length], [10, 0]);
+  });
+
   test("it says that its clock is wrong", async () => {
     const date = new Date(Date.now() + 90 * 60_000).toUTCString();
     const hub = await startMockHub([], () => ({ status: 422, headers: { date }, body: { code: "clock_skew" } }));
