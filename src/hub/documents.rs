@@ -57,7 +57,7 @@ impl AsRef<[u8]> for Document {
 }
 
 impl Hub {
-    async fn witnesses(&self, readings: &[&Logged], turn: &mut Turn) -> Result<Vec<Witness>, Refusal> {
+    async fn witnesses(&self, readings: &[Logged], turn: &mut Turn) -> Result<Vec<Witness>, Refusal> {
         let (mut witnesses, mut bytes) = (Vec::new(), 0);
         for readings in readings.chunks(PROOFS_AT_ONCE) {
             let proofs = self.node.store.proofs(&readings.iter().map(|latest| latest.leaf).collect::<Vec<_>>()).await?;
@@ -105,11 +105,11 @@ impl Hub {
         // An observer whose first reading is listed may be newer than the catalog.
         self.node.store.sync().await?;
         let (mut turn, listed) = (None, view.listed.len());
-        let witnesses = match self.witnesses(&view.latest.iter().collect::<Vec<_>>(), &mut turn).await {
+        let witnesses = match self.witnesses(&view.latest, &mut turn).await {
             // Or strangers' padded envelopes would spoil a page's evidence for good, even once revoked.
             Err(refusal) if refusal.code == Code::TooLarge => {
                 view.keep_counted();
-                self.witnesses(&view.latest.iter().collect::<Vec<_>>(), &mut turn).await
+                self.witnesses(&view.latest, &mut turn).await
             }
             all => all,
         }?;
@@ -141,13 +141,12 @@ impl Hub {
         })
     }
 
-    pub async fn threshold(&self, view: View, k: usize) -> Result<Bytes, Refusal> {
+    pub async fn threshold(&self, mut view: View, k: usize) -> Result<Bytes, Refusal> {
         self.node.store.sync().await?;
-        let counted: Vec<&Logged> =
-            view.latest.iter().zip(&view.listed).filter(|(_, listed)| listed.counts()).map(|pair| pair.0).collect();
-        let networks = counted.iter().map(|latest| latest.reading.arrived_from.clone());
+        view.keep_counted();
+        let networks = view.latest.iter().map(|latest| latest.reading.arrived_from.clone());
         let mut turn = None;
-        let counted = self.witnesses(&counted, &mut turn).await?.into_iter().zip(networks).collect();
+        let counted = self.witnesses(&view.latest, &mut turn).await?.into_iter().zip(networks).collect();
         let key = self.node.key.clone();
         let make = move || evidence::sign(&ThresholdVerdict::new(&view.target.url, k, counted, view.basis.now), &key);
         Ok(Bytes::from_owner(Document { bytes: self.node.compute(make).await?, _turn: turn }))

@@ -54,10 +54,7 @@ impl Hub {
     }
 
     /// What is found in memory stays true or is checked again in the transaction, so only a miss asks the store.
-    pub(super) async fn look_up<T>(
-        &self,
-        find: impl Fn(&crate::store::Catalog) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+    async fn look_up<T>(&self, find: impl Fn(&crate::store::Catalog) -> Result<T, Refusal>) -> Result<T, Refusal> {
         if let Ok(found) = find(&self.node.store.catalog()) {
             return Ok(found);
         }
