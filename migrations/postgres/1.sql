@@ -136,8 +136,28 @@ CREATE TABLE dedi_documents (
     url TEXT COLLATE "C" NOT NULL,
     etag BYTEA NOT NULL,
     valid_till BIGINT NOT NULL,
-    packed BYTEA NOT NULL,
+    sha256 BYTEA NOT NULL,
     PRIMARY KEY (domain, namespace, registry)
 );
+
+CREATE TABLE dedi_originals (
+    domain TEXT COLLATE "C" NOT NULL,
+    sha256 BYTEA NOT NULL,
+    packed BYTEA NOT NULL,
+    PRIMARY KEY (domain, sha256)
+);
+
+CREATE TABLE dedi_namespaces (namespace BYTEA PRIMARY KEY, domain TEXT COLLATE "C" NOT NULL, shown_below BIGINT NOT NULL);
+
+CREATE TABLE dedi_crawls (
+    domain TEXT COLLATE "C" PRIMARY KEY,
+    turn BIGINT NOT NULL,
+    committed BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    documents BYTEA NOT NULL
+);
+
+CREATE TABLE dedi_pieces (number BIGINT PRIMARY KEY, domain TEXT COLLATE "C" NOT NULL, packed BYTEA NOT NULL);
+CREATE INDEX dedi_pieces_by_domain ON dedi_pieces (domain, number);
 
 CREATE VIEW database_clock AS SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT) AS now;

@@ -139,7 +139,7 @@ CREATE INDEX dedi_own ON dedi_versions (leaf) WHERE length(namespace) = 0;
 
 CREATE TABLE dedi_sources (domain TEXT PRIMARY KEY, health BLOB NOT NULL);
 
--- The publisher's own bytes. A manifest has an empty `namespace` and `registry`.
+-- A manifest has an empty `namespace` and `registry`.
 CREATE TABLE dedi_documents (
     domain TEXT NOT NULL,
     namespace BLOB NOT NULL,
@@ -147,8 +147,32 @@ CREATE TABLE dedi_documents (
     url TEXT NOT NULL,
     etag BLOB NOT NULL,
     valid_till BIGINT NOT NULL,
-    packed BLOB NOT NULL,
+    sha256 BLOB NOT NULL,
     PRIMARY KEY (domain, namespace, registry)
 );
+
+-- The publisher's own bytes.
+CREATE TABLE dedi_originals (
+    domain TEXT NOT NULL,
+    sha256 BLOB NOT NULL,
+    packed BLOB NOT NULL,
+    PRIMARY KEY (domain, sha256)
+);
+
+-- Whose each mirrored namespace is. `shown_below` is the largest BIGINT except while a crawl is being logged.
+CREATE TABLE dedi_namespaces (namespace BLOB PRIMARY KEY, domain TEXT NOT NULL, shown_below BIGINT NOT NULL);
+
+-- A domain's last crawl, until it is shown. `at` and `documents` are set when it is committed.
+CREATE TABLE dedi_crawls (
+    domain TEXT PRIMARY KEY,
+    turn BIGINT NOT NULL,
+    committed BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    documents BLOB NOT NULL
+);
+
+-- Versions that wait to be logged. `number` is the transaction that set them aside.
+CREATE TABLE dedi_pieces (number INTEGER PRIMARY KEY, domain TEXT NOT NULL, packed BLOB NOT NULL);
+CREATE INDEX dedi_pieces_by_domain ON dedi_pieces (domain, number);
 
 CREATE VIEW database_clock AS SELECT CAST(unixepoch('subsec') * 1000 AS BIGINT) AS now;

@@ -17,8 +17,8 @@ const MAX_FILES: usize = 1000;
 /// Three names must fit one leaf and one index entry.
 const MAX_NAME_BYTES: usize = 512;
 
-pub fn digest_of(bytes: &[u8]) -> String {
-    format!("sha-256:{}", Digest::of(bytes))
+pub fn written_digest(sha256: Digest) -> String {
+    format!("sha-256:{sha256}")
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Canonical, String> {

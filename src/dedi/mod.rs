@@ -8,8 +8,9 @@ mod source;
 
 use std::collections::HashMap;
 
-pub use documents::{Digests, File, Item, Manifest, digest_of};
+pub use documents::{Digests, File, Item, Manifest, written_digest};
 pub use proof::{Key, sign};
+use serde::{Deserialize, Serialize};
 pub use source::{Listed, Pin, Source};
 
 use crate::{
@@ -31,7 +32,7 @@ pub fn crawler_of(domain: &str) -> String {
 }
 
 /// A namespace, a registry in it, or a record in that. The parts that do not apply are empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Path {
     pub namespace: String,
     pub registry: String,
@@ -62,7 +63,8 @@ impl Path {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum State {
     Live,
     /// Its publisher says that the registry is out of use.
@@ -82,7 +84,7 @@ impl State {
 }
 
 /// What a path should hold.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub path: Path,
     pub state: State,
@@ -91,7 +93,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn live(path: Path, created_by: &str, content: &impl serde::Serialize) -> Self {
+    pub fn live(path: Path, created_by: &str, content: &impl Serialize) -> Self {
         Self { path, state: State::Live, created_by: created_by.into(), content: Canonical::of(content) }
     }
 
@@ -114,24 +116,25 @@ pub struct Version {
 }
 
 /// A change that is ready to be logged.
+#[derive(Serialize, Deserialize)]
 pub struct Step {
     pub change: Change,
-    pub leaf: Vec<u8>,
     pub replaces: Option<i64>,
 }
 
 /// The steps from `current` to `wanted`: none for what is unchanged, and a revocation for what is no longer wanted.
-pub fn steps(wanted: Vec<Change>, mut current: HashMap<Path, Version>, now: Timestamp) -> Vec<Step> {
-    let step = |change: Change, replaces| Step { leaf: change.leaf(now).to_bytes(), change, replaces };
+pub fn steps(wanted: Vec<Change>, current: Vec<Version>) -> Vec<Step> {
+    let mut current: HashMap<Path, Version> = current.into_iter().map(|old| (old.change.path.clone(), old)).collect();
     let mut steps = Vec::new();
     for change in wanted {
         match current.remove(&change.path) {
             Some(old) if (old.change.state, &old.change.content) == (change.state, &change.content) => {}
-            old => steps.push(step(change, old.map(|old| old.leaf))),
+            old => steps.push(Step { change, replaces: old.map(|old| old.leaf) }),
         }
     }
-    let mut dropped: Vec<Version> = current.into_values().filter(|old| old.change.state != State::Revoked).collect();
-    dropped.sort_by_key(|old| old.leaf);
-    steps.extend(dropped.into_iter().map(|old| step(Change { state: State::Revoked, ..old.change }, Some(old.leaf))));
+    let revoke = |old: Version| Step { change: Change { state: State::Revoked, ..old.change }, replaces: Some(old.leaf) };
+    steps.extend(current.into_values().filter(|old| old.change.state != State::Revoked).map(revoke));
+    // Neighbours in the store's index are then written together.
+    steps.sort_unstable_by(|a, b| a.change.path.cmp(&b.change.path));
     steps
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Change, FORMAT, Key, Path, State, Version, digest_of, sign};
+use super::{Change, FORMAT, Key, Path, State, Version, sign, written_digest};
 use crate::{
     crypto::{Digest, SecretKey},
     protocol::{Binding, Observer, Status},
@@ -159,11 +159,11 @@ impl Edition {
                 "records": live,
             });
             let bytes = sign(file, &key.kid, secret);
+            let digest = Digest::of(&bytes);
             listed.push(json!({
-                "registry": name, "url": format!("{folder}/{self}/dedi.{name}.json"), "digest": digest_of(&bytes),
+                "registry": name, "url": format!("{folder}/{self}/dedi.{name}.json"), "digest": written_digest(digest),
                 "state": "live"
             }));
-            let digest = Digest::of(&bytes);
             files.insert(name.clone(), (bytes.into(), digest));
         }
         let manifest = json!({

@@ -50,24 +50,29 @@ impl<'a> Fetching<'a> {
 
     /// `digest` is what the document should be, if that is known. A stored copy with it needs no request.
     pub async fn document(&mut self, url: &Url, digest: Option<&str>) -> anyhow::Result<Served> {
-        let stored = self.stored.iter().find(|stored| stored.url == url.as_str());
-        let stored: Option<Served> =
-            stored.map(|stored| stored.bytes().map(|bytes| (bytes.into(), stored.etag.clone()))).transpose()?;
-        let served = match (stored, digest) {
-            (Some(stored), Some(digest)) if dedi::digest_of(&stored.0) == digest => stored,
-            (stored, None) => self.request(url, stored).await?,
+        let known = self.stored.iter().find(|stored| stored.url == url.as_str());
+        let served = match (known, digest) {
+            (Some(known), Some(digest)) if dedi::written_digest(known.sha256) == digest => self.recall(known).await?,
+            (known, None) => self.request(url, known).await?,
             (_, Some(_)) => self.request(url, None).await?,
         };
         self.count(&served.0).map(|()| served)
     }
 
-    async fn request(&self, url: &Url, stored: Option<Served>) -> anyhow::Result<Served> {
-        let etag = stored.as_ref().map_or(&[][..], |(_, etag)| etag);
+    /// What was served at the last crawl.
+    pub async fn recall(&self, known: &Document) -> anyhow::Result<Served> {
+        let original = self.crawler.node.store.original(self.source.domain(), &known.path).await?;
+        let original = original.context("its stored copy is gone")?;
+        Ok((self.crawler.cores.run(move || original.bytes()).await??.into(), known.etag.clone()))
+    }
+
+    async fn request(&self, url: &Url, known: Option<&Document>) -> anyhow::Result<Served> {
+        let etag = known.map_or(&[][..], |known| &known.etag);
         let download = self.crawler.fetcher.download(url, etag, dedi::MAX_DOCUMENT_BYTES, PATIENCE).await?;
         ensure!(self.source.is_own(&download.url), "it redirects to another origin");
         let etag = download.etag.clone();
-        match stored {
-            Some(stored) if download.status == StatusCode::NOT_MODIFIED => Ok(stored),
+        match known {
+            Some(known) if download.status == StatusCode::NOT_MODIFIED => self.recall(known).await,
             _ => Ok((download.into_body()?, etag)),
         }
     }

@@ -1,7 +1,8 @@
-//! Mirrors other DeDi publishers. A crawl is checked whole before anything is written, and written in one transaction.
+//! Mirrors other DeDi publishers. A crawl is checked whole before anything is written, and then taken in whole or not at all.
 
 mod crawl;
 mod fetching;
+mod harvest;
 pub mod read;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -16,7 +17,7 @@ use utoipa::ToSchema;
 use crate::{
     dedi::{self, Listed, Pin, Source, State},
     net::Fetcher,
-    node::{Jobs, Node},
+    node::{Cores, Jobs, Node},
     store::{self, Health, Store},
     text,
     timestamp::Timestamp,
@@ -35,11 +36,14 @@ pub struct Crawler {
     listed: Vec<Listed>,
     schemas: fetching::Schemas,
     turns: Semaphore,
+    /// Its own, so that no reading queues behind a file.
+    cores: Cores,
 }
 
 impl Crawler {
     pub fn new(node: Arc<Node>, fetcher: Fetcher, listed: Vec<Listed>) -> Arc<Self> {
-        Arc::new(Self { node, fetcher, listed, schemas: Default::default(), turns: Semaphore::new(DOMAINS_AT_ONCE) })
+        let (schemas, cores) = Default::default();
+        Arc::new(Self { node, fetcher, listed, schemas, turns: Semaphore::new(DOMAINS_AT_ONCE), cores })
     }
 
     /// One replica holds the lease for as long as it lives, and crawls now and then on the interval.

@@ -267,6 +267,7 @@ impl Reader<'_> {
             Code::NotFound.because("That is not mirrored; this node's own files are in its manifest.")
         })?;
         let path = if asked.registry.is_empty() { &Path::default() } else { asked };
-        Ok(self.node.store.document(domain, path).await?.ok_or_else(|| not_found(asked))?.bytes()?)
+        let original = self.node.store.original(domain, path).await?.ok_or_else(|| not_found(asked))?;
+        Ok(self.node.compute(move || original.bytes()).await??)
     }
 }

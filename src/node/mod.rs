@@ -1,5 +1,6 @@
 //! What a hub and a mirror have in common: a store, the key that signs for its log, and limits on callers.
 
+mod cores;
 mod jobs;
 mod limits;
 
@@ -10,15 +11,15 @@ use std::{
 };
 
 use anyhow::Context;
+pub use cores::Cores;
 pub use jobs::Jobs;
 pub use limits::{Limits, Rate, range_of};
-use tokio::sync::Semaphore;
 use url::Url;
 
 use crate::{
     crypto::{Digest, SecretKey},
     key_file,
-    protocol::{Code, Refusal},
+    protocol::Refusal,
     store::{Proved, Store},
     timestamp::Clock,
     tlog::{Checkpoint, LogKey, Receipt},
@@ -42,7 +43,7 @@ pub struct Node {
     /// Names this process in leases.
     holder: String,
     disk_reserve: u64,
-    cores: Arc<Semaphore>,
+    cores: Cores,
     last_checkpoint: Mutex<Option<(u64, Arc<str>)>>,
     notices: Mutex<Vec<&'static str>>,
 }
@@ -56,6 +57,7 @@ impl Node {
             None => key_file::load_or_create(key_path)?,
         };
         store.bind_key(&key.public()).await?;
+        store.finish_crawls().await?;
         Ok(Arc::new(Self {
             store: store.into(),
             key,
@@ -64,7 +66,7 @@ impl Node {
             clock: settings.clock,
             holder: hex::encode(rand::random::<[u8; 8]>()),
             disk_reserve: settings.disk_reserve,
-            cores: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)).into(),
+            cores: Cores::default(),
             last_checkpoint: Mutex::default(),
             notices: Mutex::default(),
         }))
@@ -84,11 +86,8 @@ impl Node {
         self.limits.take(&Rate::COSTLY_READS, range_of(address))
     }
 
-    /// Runs work that would hold up other requests, at most one piece for each core.
     pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
-        let core = self.cores.clone().acquire_owned().await;
-        let done = tokio::task::spawn_blocking(move || (work(), drop(core)).0).await;
-        done.map_err(|_| Code::Internal.because("The hub failed while working on this. Its log says more."))
+        self.cores.run(work).await
     }
 
     pub fn log_key(&self) -> LogKey {

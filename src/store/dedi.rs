@@ -1,7 +1,5 @@
 //! Versions of DeDi namespaces, registries and records: the hub's own and those it mirrors.
 
-use std::collections::HashMap;
-
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::{
@@ -10,11 +8,14 @@ use super::{
     transaction::Transaction,
 };
 use crate::{
-    dedi::{Change, Path, State, Version},
+    dedi::{Change, Path, State, Step, Version},
     timestamp::Timestamp,
 };
 
-const CURRENT: i64 = i64::MAX;
+pub(super) const CURRENT: i64 = i64::MAX;
+/// The leaf from which the versions of the namespace `$1` belong to a crawl that is not wholly logged yet.
+const HIDDEN_FROM: &str =
+    "COALESCE((SELECT shown_below FROM dedi_namespaces held WHERE held.namespace = $1), 9223372036854775807)";
 pub(super) const COLUMNS: &str = "leaf, namespace, registry, record, state, at, created_by, content";
 
 pub(super) type Row = (i64, Vec<u8>, Vec<u8>, Vec<u8>, String, Timestamp, String, Vec<u8>);
@@ -44,7 +45,7 @@ fn at_path<'q, T: for<'r> sqlx::FromRow<'r, sqlx::any::AnyRow>>(text: String, pa
 async fn find(db: &mut AnyConnection, path: &Path, leaf: Option<i64>, as_on: Timestamp) -> Result<Option<Version>> {
     let select = format!(
         "SELECT {COLUMNS} FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record = $3
-         AND leaf + 0 BETWEEN $4 AND $5 AND at <= $6 ORDER BY leaf + 0 DESC LIMIT 1"
+         AND leaf + 0 BETWEEN $4 AND $5 AND leaf + 0 < {HIDDEN_FROM} AND at <= $6 ORDER BY leaf + 0 DESC LIMIT 1"
     );
     let select = at_path(select, path).bind(leaf.unwrap_or(0)).bind(leaf.unwrap_or(CURRENT)).bind(as_on);
     select.fetch_optional(db).await?.map(version).transpose()
@@ -100,8 +101,8 @@ impl Listing {
         let states: Vec<_> = self.states.iter().map(|state| format!("'{}'", state.name())).collect();
         let select = format!(
             "SELECT {columns} FROM dedi_versions WHERE namespace = $1 AND {children} AND record {record} $3
-             AND at <= $4 AND replaced_at > $4 AND at BETWEEN $5 AND $6 AND folded_name LIKE $7 ESCAPE '!'
-             AND state IN ({}) {tail}",
+             AND leaf + 0 < {HIDDEN_FROM} AND at <= $4 AND (replaced_at > $4 OR replaced_by >= {HIDDEN_FROM})
+             AND at BETWEEN $5 AND $6 AND folded_name LIKE $7 ESCAPE '!' AND state IN ({}) {tail}",
             states.join(",")
         );
         at_path(select, parent).bind(self.as_on).bind(self.from).bind(self.to).bind(containing(&self.name))
@@ -121,9 +122,11 @@ impl Store {
 
     /// Each version's leaf and time, oldest first.
     pub async fn dedi_history(&self, path: &Path) -> Result<Vec<(i64, Timestamp)>> {
-        let select = "SELECT leaf, at FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record = $3 ORDER \
-             BY leaf + 0";
-        Ok(at_path(select.into(), path).fetch_all(&self.readers).await?)
+        let select = format!(
+            "SELECT leaf, at FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record = $3
+             AND leaf + 0 < {HIDDEN_FROM} ORDER BY leaf + 0"
+        );
+        Ok(at_path(select, path).fetch_all(&self.readers).await?)
     }
 
     pub async fn dedi_children(&self, parent: &Path, listing: &Listing) -> Result<Vec<Version>> {
@@ -154,6 +157,15 @@ impl Store {
         rows.into_iter().map(version).collect()
     }
 
+    /// What is current in a registry, or of a namespace itself. Reading it out belongs off the async workers.
+    pub async fn dedi_standing(&self, path: &Path) -> Result<impl Iterator<Item = Result<Version>> + use<>> {
+        let select = format!(
+            "SELECT {COLUMNS} FROM dedi_versions WHERE namespace = $1 AND registry = $2 AND record >= $3
+             AND replaced_by = {CURRENT}"
+        );
+        Ok(at_path(select, path).fetch_all(&self.readers).await?.into_iter().map(version))
+    }
+
     /// The leaf and time of the hub's own last version before the leaf `end`, and the time of its first from there on.
     pub async fn own_versions_around(&self, end: i64) -> Result<(Option<(i64, Timestamp)>, Option<Timestamp>)> {
         let before =
@@ -166,8 +178,8 @@ impl Store {
     /// The `observers` registries of every mirrored namespace.
     pub async fn mirrored_observer_registries(&self) -> Result<Vec<Version>> {
         let select = format!(
-            "SELECT {COLUMNS} FROM dedi_versions WHERE length(record) = 0 AND length(namespace) > 0
-             AND replaced_by = {CURRENT} AND state = 'live'
+            "SELECT {COLUMNS} FROM dedi_versions JOIN dedi_namespaces USING (namespace) WHERE length(record) = 0
+             AND leaf < shown_below AND replaced_by >= shown_below AND state = 'live'
              AND (folded_name = 'observers' OR folded_name LIKE 'observers-%') ORDER BY namespace LIMIT 50"
         );
         sqlx::query_as(AssertSqlSafe(select)).fetch_all(&self.readers).await?.into_iter().map(version).collect()
@@ -175,26 +187,21 @@ impl Store {
 }
 
 impl Transaction {
-    pub(super) async fn dedi_current(&mut self, path: &Path) -> Result<Option<Version>> {
-        find(&mut self.db, path, None, Timestamp(CURRENT)).await
-    }
-
     /// Logs those of a few changes that differ from what is current, and gives how many did.
     pub(super) async fn publish(&mut self, changes: Vec<Change>, now: Timestamp) -> Result<usize> {
-        let mut current = HashMap::new();
+        let mut current = Vec::new();
         for change in &changes {
-            current
-                .extend(self.dedi_current(&change.path).await?.map(|version| (version.change.path.clone(), version)));
+            current.extend(find(&mut self.db, &change.path, None, Timestamp(CURRENT)).await?);
         }
-        let steps = crate::dedi::steps(changes, current, now);
+        let steps = crate::dedi::steps(changes, current);
         let count = steps.len();
         self.put_versions(steps, now).await.map(|()| count)
     }
 
-    pub(super) async fn put_versions(&mut self, steps: Vec<crate::dedi::Step>, now: Timestamp) -> Result<()> {
+    pub(super) async fn put_versions(&mut self, steps: Vec<Step>, now: Timestamp) -> Result<()> {
         let (mut rows, mut replaced) = (Vec::new(), Vec::new());
         for step in &steps {
-            let leaf = self.append_bytes(step.leaf.clone())?;
+            let leaf = self.append(&step.change.leaf(now))?;
             replaced.extend(step.replaces.map(|old| (old, leaf, now)));
             let Change { path, state, created_by, content } = &step.change;
             let names = [&path.namespace, &path.registry, &path.record].map(String::as_bytes);

@@ -13,7 +13,7 @@ use super::{
 use crate::{crypto::Digest, dedi::Version, protocol::Observer, timestamp::Timestamp};
 
 /// Each finds a row that does not follow from the readings and the log, and is the start of a sentence about it.
-const TABLE_CHECKS: [(&str, &str); 7] = [
+const TABLE_CHECKS: [(&str, &str); 8] = [
     (
         "the table of latest readings misses or hides the reading at leaf",
         "SELECT r.leaf FROM readings r LEFT JOIN latest l ON l.target_id = r.target_id AND l.observer_id = r.observer_id
@@ -36,6 +36,11 @@ const TABLE_CHECKS: [(&str, &str); 7] = [
         "SELECT leaf FROM dedi_versions v
          WHERE replaced_by <> (SELECT COALESCE(MIN(n.leaf + 0), 9223372036854775807) FROM dedi_versions n
          WHERE n.namespace = v.namespace AND n.registry = v.registry AND n.record = v.record AND n.leaf + 0 > v.leaf)",
+    ),
+    (
+        "with no crawl under way, a DeDi namespace is hidden from leaf",
+        "SELECT shown_below FROM dedi_namespaces WHERE shown_below < 9223372036854775807
+         AND domain NOT IN (SELECT domain FROM dedi_crawls WHERE committed = 1)",
     ),
     ("the log does not reach the reading at leaf", "SELECT leaf FROM readings WHERE leaf < 0 OR leaf >= (SELECT size \
          FROM head)"),

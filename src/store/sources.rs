@@ -1,12 +1,13 @@
-//! The domains that are mirrored: how their crawls went, their own bytes, and the one transaction of a crawl.
+//! The domains that are mirrored: how their crawls went, and their own bytes.
 
 use serde::{Deserialize, Serialize};
+use sqlx::AssertSqlSafe;
 use utoipa::ToSchema;
 
-use super::{Error, Result, Store, packing, sql::Json, transaction::Transaction};
+use super::{Result, Store, packing, sql::Json, transaction::Transaction};
 use crate::{
-    dedi::{self, Change, Path, Pin, Step},
-    protocol::Refusal,
+    crypto::Digest,
+    dedi::{Change, Path, Pin},
     timestamp::Timestamp,
 };
 
@@ -20,20 +21,26 @@ pub struct Health {
     pub offered_key: Option<Pin>,
 }
 
-/// A manifest or a file, exactly as its publisher served it.
-#[derive(Clone)]
+/// A manifest or a file.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Document {
     /// Its registry; the empty path for a manifest.
     pub path: Path,
     pub url: String,
     pub etag: Vec<u8>,
     pub valid_till: Timestamp,
-    packed: Vec<u8>,
+    pub sha256: Digest,
 }
 
-impl Document {
-    pub fn new(path: Path, url: String, etag: Vec<u8>, valid_till: Timestamp, bytes: &[u8]) -> Self {
-        Self { path, url, etag, valid_till, packed: packing::pack(bytes) }
+/// A document's bytes, exactly as its publisher served them.
+pub struct Original {
+    pub(super) sha256: Digest,
+    pub(super) packed: Vec<u8>,
+}
+
+impl Original {
+    pub fn new(document: &Document, bytes: &[u8]) -> Self {
+        Self { sha256: document.sha256, packed: packing::pack(bytes) }
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {
@@ -41,22 +48,9 @@ impl Document {
     }
 }
 
-/// All that one crawl changes.
-pub struct Crawl {
-    pub domain: String,
-    /// The log's size when the steps were worked out.
-    pub log_size: i64,
-    pub namespaces: Vec<String>,
-    pub steps: Vec<Step>,
-    pub documents: Vec<Document>,
-    pub at: Timestamp,
-}
-
-type DocumentRow = (Vec<u8>, Vec<u8>, String, Vec<u8>, Timestamp, Vec<u8>);
-
-fn document((namespace, registry, url, etag, valid_till, packed): DocumentRow) -> Document {
+fn document((namespace, registry, url, etag, valid_till, sha256): (Vec<u8>, Vec<u8>, String, Vec<u8>, Timestamp, Digest)) -> Document {
     let path = Path::registry(&String::from_utf8_lossy(&namespace), &String::from_utf8_lossy(&registry));
-    Document { path, url, etag, valid_till, packed }
+    Document { path, url, etag, valid_till, sha256 }
 }
 
 impl Store {
@@ -73,16 +67,16 @@ impl Store {
 
     pub async fn documents(&self, domain: &str) -> Result<Vec<Document>> {
         let select = sqlx::query_as(
-            "SELECT namespace, registry, url, etag, valid_till, packed FROM dedi_documents WHERE domain = $1",
+            "SELECT namespace, registry, url, etag, valid_till, sha256 FROM dedi_documents WHERE domain = $1",
         );
         Ok(select.bind(domain).fetch_all(&self.readers).await?.into_iter().map(document).collect())
     }
 
-    pub async fn document(&self, domain: &str, path: &Path) -> Result<Option<Document>> {
-        let select = "SELECT namespace, registry, url, etag, valid_till, packed FROM dedi_documents
+    pub async fn original(&self, domain: &str, path: &Path) -> Result<Option<Original>> {
+        let select = "SELECT sha256, packed FROM dedi_documents JOIN dedi_originals USING (domain, sha256)
                       WHERE domain = $1 AND namespace = $2 AND registry = $3";
         let select = sqlx::query_as(select).bind(domain).bind(path.namespace.as_bytes()).bind(path.registry.as_bytes());
-        Ok(select.fetch_optional(&self.readers).await?.map(document))
+        Ok(select.fetch_optional(&self.readers).await?.map(|(sha256, packed)| Original { sha256, packed }))
     }
 
     /// Until when the publisher vouches for a mirrored registry.
@@ -97,42 +91,41 @@ impl Store {
     /// Records how a source is doing, together with a change to its pin.
     pub async fn note_source(&self, domain: &str, health: &Health, pin: Vec<Change>, now: Timestamp) -> Result<()> {
         let mut tx = self.begin().await?;
-        tx.publish(pin, now).await?;
+        if tx.publish(pin, now).await? > 0 {
+            // A crawl that is under way was checked against the old pin.
+            let stop = sqlx::query("DELETE FROM dedi_crawls WHERE domain = $1 AND committed = 0");
+            stop.bind(domain).execute(&mut *tx.db).await?;
+        }
         tx.put_health(domain, health).await?;
         tx.commit().await
     }
 
-    pub async fn ingest(&self, crawl: Crawl, pin: Vec<Change>) -> Result<()> {
-        let Crawl { domain, log_size, namespaces, steps, documents, at } = crawl;
-        let mut tx = self.begin().await?;
-        let author = dedi::crawler_of(&domain);
-        let meanwhile =
-            sqlx::query("SELECT leaf FROM dedi_versions WHERE leaf >= $1 AND created_by IN ($2, $3) LIMIT 1");
-        if meanwhile.bind(log_size).bind(&author).bind(dedi::OPERATOR).fetch_optional(&mut *tx.db).await?.is_some() {
-            return Err(Error::Refused(Refusal::overloaded("Another crawl or a new pin came in between.")));
+    /// One at a time, since each may be megabytes. Those of a crawl that has begun since are left alone.
+    pub(super) async fn drop_unused_originals(&self, domain: &str) -> Result<()> {
+        const UNUSED: &str = "FROM dedi_originals WHERE domain = $1
+                              AND sha256 NOT IN (SELECT sha256 FROM dedi_documents WHERE domain = $1)
+                              AND NOT EXISTS (SELECT 1 FROM dedi_crawls WHERE domain = $1)";
+        let select = sqlx::query_scalar::<_, Digest>(AssertSqlSafe(format!("SELECT sha256 {UNUSED}")));
+        for sha256 in select.bind(domain).fetch_all(&self.readers).await? {
+            let mut tx = self.begin().await?;
+            let delete = sqlx::query(AssertSqlSafe(format!("DELETE {UNUSED} AND sha256 = $2")));
+            delete.bind(domain).bind(sha256).execute(&mut *tx.db).await?;
+            tx.commit().await?;
         }
-        for namespace in &namespaces {
-            if let Some(owner) =
-                tx.dedi_current(&Path::namespace(namespace)).await?.filter(|owner| owner.change.created_by != author)
-            {
-                let owner = owner.change.mirror_of().unwrap_or("this node");
-                return Err(Error::Unusable(format!("the namespace {namespace:?} is mirrored from {owner}")));
-            }
-        }
-        tx.publish(pin, at).await?;
-        tx.put_versions(steps, at).await?;
-        sqlx::query("DELETE FROM dedi_documents WHERE domain = $1").bind(&domain).execute(&mut *tx.db).await?;
-        let rows = documents.into_iter().map(|Document { path, url, etag, valid_till, packed }| {
-            (&*domain, path.namespace.into_bytes(), path.registry.into_bytes(), url, etag, valid_till, packed)
-        });
-        self.dialect.many("INSERT INTO dedi_documents VALUES {rows}", rows).execute(&mut tx.db).await?;
-        tx.put_health(&domain, &Health { last_attempt: Some(at), last_success: Some(at), ..Health::default() }).await?;
-        tx.commit().await
+        Ok(())
     }
 }
 
 impl Transaction {
-    async fn put_health(&mut self, domain: &str, health: &Health) -> Result<()> {
+    pub(super) async fn put_documents(&mut self, domain: &str, documents: Vec<Document>) -> Result<()> {
+        sqlx::query("DELETE FROM dedi_documents WHERE domain = $1").bind(domain).execute(&mut *self.db).await?;
+        let rows = documents.into_iter().map(|Document { path, url, etag, valid_till, sha256 }| {
+            (domain, path.namespace.into_bytes(), path.registry.into_bytes(), url, etag, valid_till, sha256)
+        });
+        self.dialect.many("INSERT INTO dedi_documents VALUES {rows}", rows).execute(&mut self.db).await
+    }
+
+    pub(super) async fn put_health(&mut self, domain: &str, health: &Health) -> Result<()> {
         let upsert = sqlx::query(
             "INSERT INTO dedi_sources VALUES ($1, $2) ON CONFLICT (domain) DO UPDATE SET health = excluded.health",
         );

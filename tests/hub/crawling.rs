@@ -1,6 +1,6 @@
 //! Mirroring other people's DeDi directories.
 
-use observer_hub::{crypto::SecretKey, dedi, net::Guard};
+use observer_hub::{crypto::{Digest, SecretKey}, dedi, net::Guard};
 
 use crate::support::{publisher::Publisher, *};
 
@@ -99,7 +99,7 @@ async fn every_refusal_names_its_cause_and_writes_nothing() {
         ("/domain", json!("other.example"), "is for the domain"),
         ("/keys/0", other.jwk(), "signature does not verify"),
         ("/files/1/url", json!(other.serve("/bad.json", publisher.sign(bad.clone()))), "same origin"),
-        ("/files/1/digest", json!(dedi::digest_of(b"other")), "do not match the digest"),
+        ("/files/1/digest", json!(dedi::written_digest(Digest::of("other"))), "do not match the digest"),
         ("/files/1/registry", json!("renamed"), "but it holds"),
         ("/files/1", manifest()["files"][0].take(), "two files hold"),
         ("/files/1", serde_json::from_slice(&foreign).unwrap(), "the manifest does not list"),
@@ -257,29 +257,6 @@ async fn the_read_api_filters_pages_and_travels_in_time() {
     ] {
         hub.get(&format!("/dedi/{route}")).await.refused(400, "INVALID_REQUEST");
     }
-}
-
-#[tokio::test]
-async fn a_crawl_that_fails_at_its_last_write_or_is_killed_leaves_nothing() {
-    let (storage, publisher) = (Storage::new().await, Publisher::start().await);
-    let names: Vec<String> = (0..3000).map(|number| number.to_string()).collect();
-    let records: Vec<(&str, i64)> = names.iter().map(|name| (&**name, 1)).collect();
-    publisher.publish(&[publisher.file("first", &records), publisher.file("second", &records)]);
-    let hub = TestHub::start_on(storage, observer_hub::timestamp::Clock::system(), &[]).await.unwrap();
-    let size = hub.log_size().await;
-    hub.storage.execute("ALTER TABLE log RENAME TO log_away").await;
-    assert_has(hub.crawl(&publisher).await.unwrap(), "database failed");
-    hub.storage.execute("ALTER TABLE log_away RENAME TO log").await;
-    let storage = hub.stop().await;
-    assert_eq!(storage.number("SELECT COUNT(*) FROM dedi_versions").await, 3);
-
-    let requests = publisher.site.requests().len();
-    let (process, _) =
-        Process::serve(&storage, &["--crawl-private", &format!("--crawl-domains={}", publisher.site.url)]).await;
-    eventually("the last file", async || (publisher.site.requests().len() == requests + 3).then_some(())).await;
-    process.kill().await;
-    assert!([size, size + 6006].contains(&(storage.number("SELECT COUNT(*) FROM log").await as u64)));
-    storage.assert_audit_passes().await;
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ mod evidence;
 mod faults;
 mod fetching;
 mod github;
+mod large_crawls;
 mod limits;
 mod log;
 mod networks;

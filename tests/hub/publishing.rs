@@ -1,6 +1,6 @@
 //! The hub's own DeDi files, and a second process that mirrors them.
 
-use observer_hub::{dedi, timestamp::Timestamp};
+use observer_hub::{crypto::Digest, dedi, timestamp::Timestamp};
 use reqwest::Method;
 
 use crate::support::*;
@@ -25,7 +25,7 @@ async fn files_are_stable_until_the_directory_changes_or_a_day_passes() {
     // A crawler that holds the old manifest still gets its files, for a while.
     hub.revoke(&b.id).await;
     let (first, second) = (first.ok(), hub.get(dedi::MANIFEST_PATH).await.ok());
-    assert_eq!(first["files"][0]["digest"], dedi::digest_of(&listed_file(&hub, &first, 0).await.bytes));
+    assert_eq!(first["files"][0]["digest"], dedi::written_digest(Digest::of(listed_file(&hub, &first, 0).await.bytes)));
     assert_eq!(each(&listed_file(&hub, &second, 0).await.ok()["records"], "record_name"), json!(["ind:a"]));
     assert_eq!(
         listed_file(&hub, &second, 1).await.ok()["records"][0]["details"],

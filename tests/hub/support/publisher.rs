@@ -66,7 +66,7 @@ impl Publisher {
 
     /// Serves these bytes, and gives the manifest's item for them.
     pub fn item(&self, registry: &str, bytes: Vec<u8>) -> Value {
-        json!({"registry": registry, "digest": dedi::digest_of(&bytes), "url": self.serve(&format!("/{}.json", Digest::of(registry)), bytes)})
+        json!({"registry": registry, "digest": dedi::written_digest(Digest::of(&bytes)), "url": self.serve(&format!("/{}.json", Digest::of(registry)), bytes)})
     }
 
     /// An unsigned manifest of these files, which are signed and served.
