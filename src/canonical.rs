@@ -3,10 +3,10 @@
 //! Nothing goes through `serde_json::Value`, which hides duplicate names and gives one magic name a meaning of its
 //! own. What is verified, stored and read is therefore one value: the one that JavaScript would see.
 
-use std::{borrow::Cow, fmt, ops::Range};
+use std::{borrow::Cow, fmt, ops::Range, sync::OnceLock};
 
 use serde::{
-    Deserialize, Deserializer, Serialize,
+    Deserialize, Deserializer, Serialize, Serializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
@@ -18,14 +18,30 @@ use crate::crypto::Digest;
 const MAX_DEPTH: usize = 64;
 /// Up to here an integer and its double print alike.
 const MAX_EXACT_INTEGER: u64 = 1 << 53;
+/// serde_json will not embed an object that starts with this member.
+const RESERVED_NAME: &str = "$serde_json::private::RawValue";
 
 /// A JSON value, held as its canonical text.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(transparent)]
+#[derive(Clone, Debug, ToSchema)]
 #[schema(value_type = Value, as = Json)]
-pub struct Canonical(Box<RawValue>);
+pub struct Canonical(Box<Forms>);
+
+#[derive(Clone, Debug)]
+struct Forms {
+    text: Box<str>,
+    /// serde_json reads a text twice before it will embed it, and most are never embedded.
+    embeddable: OnceLock<Box<RawValue>>,
+}
 
 impl Canonical {
+    fn new(text: impl Into<Box<str>>) -> Self {
+        Self(Forms { text: text.into(), embeddable: OnceLock::new() }.into())
+    }
+
+    fn raw(&self) -> &RawValue {
+        self.0.embeddable.get_or_init(|| serde_json::from_str(self.text()).expect("canonical text is JSON"))
+    }
+
     pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_slice(json)
     }
@@ -36,7 +52,7 @@ impl Canonical {
     }
 
     pub fn text(&self) -> &str {
-        self.0.get()
+        &self.0.text
     }
 
     pub fn digest(&self) -> Digest {
@@ -66,30 +82,35 @@ impl Canonical {
             members.iter().filter(|(Text(name), _)| !names.contains(&&**name)).map(|(Text(name), value)| (name, value));
         // What is left is still in order.
         let mut json = Vec::with_capacity(self.text().len());
-        serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut json), kept)
+        Serializer::collect_map(&mut serde_json::Serializer::new(&mut json), kept)
             .map_err(|error| error.to_string())?;
-        serde_json::from_slice(&json).map(Self).map_err(|error| error.to_string())
+        serde_json::from_slice::<Box<RawValue>>(&json).map(Self::new).map_err(|error| error.to_string())
     }
 
     /// The same value as a tree, for libraries that need one.
     pub fn to_value(&self) -> Value {
-        fn tree(raw: &RawValue) -> serde_json::Result<Value> {
-            let text = raw.get();
+        fn tree(text: &str) -> serde_json::Result<Value> {
             if text.starts_with('{') {
-                members(text)?.into_iter().map(|(Text(name), value)| Ok((name, tree(value)?))).collect()
+                members(text)?.into_iter().map(|(Text(name), value)| Ok((name, tree(value.get())?))).collect()
             } else if text.starts_with('[') {
-                serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(tree).collect()
+                serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(|item| tree(item.get())).collect()
             } else {
                 serde_json::from_str(text)
             }
         }
-        tree(&self.0).expect("canonical text is JSON")
+        tree(self.text()).expect("canonical text is JSON")
     }
 }
 
 impl PartialEq for Canonical {
     fn eq(&self, other: &Self) -> bool {
         self.text() == other.text()
+    }
+}
+
+impl Serialize for Canonical {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.raw().serialize(serializer)
     }
 }
 
@@ -160,10 +181,7 @@ impl Writer {
 
     pub fn take<'de, D: Deserializer<'de>>(&mut self, deserializer: D) -> Result<Canonical, D::Error> {
         self.deserialize(deserializer)?;
-        let text = String::from_utf8(std::mem::take(&mut self.out)).map_err(de::Error::custom)?;
-        let reserved =
-            |_| de::Error::custom("an object's first member has the name that the JSON library has reserved");
-        RawValue::from_string(text).map(Canonical).map_err(reserved)
+        String::from_utf8(std::mem::take(&mut self.out)).map(Canonical::new).map_err(de::Error::custom)
     }
 
     /// Whether the last error was the limit on size.
@@ -193,7 +211,7 @@ impl Writer {
         self.depth_left += 1;
     }
 
-    fn sort_members<E: de::Error>(&mut self, mut members: Vec<(Cow<str>, Range<usize>)>) -> Result<(), E> {
+    fn sort_members<E: de::Error>(&mut self, members: &mut [(Cow<str>, Range<usize>)]) -> Result<(), E> {
         let order = |a: &str, b: &str| if a.is_ascii() { a.cmp(b) } else { a.encode_utf16().cmp(b.encode_utf16()) };
         if members.is_sorted_by(|a, b| order(&a.0, &b.0).is_lt()) {
             return Ok(());
@@ -205,7 +223,7 @@ impl Writer {
         }
         let end = self.out.len();
         for (_, span) in members {
-            self.out.extend_from_within(span);
+            self.out.extend_from_within(span.clone());
         }
         self.out.drain(start..end);
         Ok(())
@@ -286,7 +304,10 @@ impl<'de> Visitor<'de> for &mut Writer {
             self.out.push(b',');
             members.push((name, start..self.out.len()));
         }
-        self.sort_members(members)?;
+        self.sort_members(&mut members)?;
+        if members.first().is_some_and(|(name, _)| name == RESERVED_NAME) {
+            return Err(de::Error::custom("an object's first member has the name that the JSON library has reserved"));
+        }
         self.close(b'}');
         Ok(())
     }

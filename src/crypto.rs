@@ -8,6 +8,7 @@ use base64::{
 };
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use hmac::{Hmac, KeyInit, Mac};
+use quick_cache::sync::Cache;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest as _, Sha256};
 use utoipa::ToSchema;
@@ -131,7 +132,10 @@ impl PublicKey {
     }
 
     pub fn verifies_bytes(&self, message: &[u8], signature: &[u8]) -> bool {
-        let (Ok(key), Ok(signature)) = (VerifyingKey::from_bytes(&self.0), Signature::from_slice(signature)) else {
+        /// Finding a key's point is a tenth of a check, and the same observers come again and again.
+        static POINTS: LazyLock<Cache<[u8; 32], VerifyingKey>> = LazyLock::new(|| Cache::new(4096));
+        let key = POINTS.get_or_insert_with(&self.0, || VerifyingKey::from_bytes(&self.0));
+        let (Ok(key), Ok(signature)) = (key, Signature::from_slice(signature)) else {
             return false;
         };
         key.verify_strict(message, &signature).is_ok()

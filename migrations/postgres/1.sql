@@ -41,11 +41,12 @@ CREATE TABLE readings (
     observer_id TEXT COLLATE "C" NOT NULL,
     at BIGINT NOT NULL,
     previous BIGINT NOT NULL,
-    reading BYTEA NOT NULL,
-    proof BYTEA NOT NULL
+    reading BYTEA NOT NULL
 );
 CREATE INDEX readings_by_target ON readings (target_id, leaf);
 CREATE INDEX primary_scans ON readings (target_id, leaf, observer_id) WHERE observer_id = 'hub:primary';
+
+CREATE TABLE proofs (leaf BIGINT PRIMARY KEY, proof BYTEA NOT NULL);
 
 CREATE TABLE latest (
     target_id BIGINT NOT NULL,

@@ -46,11 +46,13 @@ CREATE TABLE readings (
     observer_id TEXT NOT NULL,
     at BIGINT NOT NULL,
     previous BIGINT NOT NULL,
-    reading BLOB NOT NULL,
-    proof BLOB NOT NULL
+    reading BLOB NOT NULL
 );
 CREATE INDEX readings_by_target ON readings (target_id, leaf);
 CREATE INDEX primary_scans ON readings (target_id, leaf, observer_id) WHERE observer_id = 'hub:primary';
+
+-- A reading's envelope and signature. Few queries want them, and together the two rows would each fill a page.
+CREATE TABLE proofs (leaf INTEGER PRIMARY KEY, proof BLOB NOT NULL);
 
 CREATE TABLE latest (
     target_id BIGINT NOT NULL,

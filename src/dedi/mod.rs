@@ -132,7 +132,8 @@ pub fn steps(wanted: Vec<Change>, current: Vec<Version>) -> Vec<Step> {
             old => steps.push(Step { change, replaces: old.map(|old| old.leaf) }),
         }
     }
-    let revoke = |old: Version| Step { change: Change { state: State::Revoked, ..old.change }, replaces: Some(old.leaf) };
+    let revoke =
+        |old: Version| Step { change: Change { state: State::Revoked, ..old.change }, replaces: Some(old.leaf) };
     steps.extend(current.into_values().filter(|old| old.change.state != State::Revoked).map(revoke));
     // Neighbours in the store's index are then written together.
     steps.sort_unstable_by(|a, b| a.change.path.cmp(&b.change.path));

@@ -145,7 +145,9 @@ impl<'a> Harvest<'a> {
             "the namespace {namespace:?} is this node's own"
         );
         let schema = match file.schema_url() {
-            Some(url) => Some(self.fetching.schema(&url).await.with_context(|| format!("its schema {url} cannot be had"))?),
+            Some(url) => {
+                Some(self.fetching.schema(&url).await.with_context(|| format!("its schema {url} cannot be had"))?)
+            }
             None => None,
         };
         let source = self.source.clone();

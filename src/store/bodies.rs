@@ -12,7 +12,7 @@ use sqlx::AnyConnection;
 use super::{
     Error, Result, Store,
     packing::{self, BASES_PER_TARGET, Packed},
-    sql::Json,
+    sql::{Connection, Json},
     transaction::Transaction,
 };
 use crate::{
@@ -60,15 +60,18 @@ impl StoredBody {
     }
 }
 
-impl Transaction {
+/// The readings' bodies, and the bases that they are packed against.
+fn named_by(readings: &[Attached]) -> Vec<(Digest,)> {
+    let all = readings.iter().flat_map(|reading| reading.bodies);
+    let named = all.flat_map(|p| [Some(p.body.sha256()), p.form.as_ref().and_then(|form| form.0)]).flatten();
+    named.map(|sha256| (sha256,)).collect::<HashSet<_>>().into_iter().collect()
+}
+
+impl<C: Connection> Transaction<C> {
     /// Stores what is missing, and gives the bytes that each reading added.
-    pub(super) async fn put_bodies(&mut self, readings: &[Attached<'_>]) -> Result<Vec<usize>> {
-        let all = readings.iter().flat_map(|reading| reading.bodies);
-        let named: HashSet<Digest> =
-            all.flat_map(|p| [Some(p.body.sha256()), p.form.as_ref().and_then(|form| form.0)]).flatten().collect();
+    pub(super) async fn put_bodies(&mut self, readings: Vec<Attached<'_>>) -> Result<Vec<usize>> {
         let select = "SELECT sha256, base, used_at FROM bodies WHERE sha256 IN {list}";
-        let query = self.dialect.many(select, named.into_iter().map(|sha256| (sha256,)));
-        let found: Vec<(Digest, Vec<u8>, Timestamp)> = query.fetch(&mut self.db).await?;
+        let found: Vec<(Digest, Vec<u8>, Timestamp)> = self.db.fetch_rows(select, named_by(&readings)).await?;
         let mut stored: HashMap<Digest, (bool, Timestamp)> =
             found.into_iter().map(|(sha256, base, used_at)| (sha256, (base.is_empty(), used_at))).collect();
 
@@ -79,7 +82,7 @@ impl Transaction {
                 if let Some((_, used_at)) = stored.get_mut(&body.sha256()) {
                     if now.since(*used_at) >= USE_PRECISION {
                         *used_at = now;
-                        reused.push(body.sha256());
+                        reused.push((body.sha256(), now));
                     }
                     continue;
                 }
@@ -101,20 +104,10 @@ impl Transaction {
                 ));
             }
         }
-        self.dialect.many("INSERT INTO bodies VALUES {rows}", rows).execute(&mut self.db).await?;
-        self.mark_used(reused, now).await?;
-        Ok(added)
-    }
-
-    async fn mark_used(&mut self, bodies: Vec<Digest>, now: Timestamp) -> Result<()> {
-        for sha256 in bodies {
-            sqlx::query("UPDATE bodies SET used_at = $1 WHERE sha256 = $2")
-                .bind(now)
-                .bind(sha256)
-                .execute(&mut *self.db)
-                .await?;
-        }
-        Ok(())
+        self.db.write_rows("INSERT INTO bodies VALUES {rows}", rows).await?;
+        let mark = "WITH used (body, at) AS (VALUES {rows})
+                    UPDATE bodies SET used_at = used.at FROM used WHERE sha256 = used.body";
+        self.db.write_rows(mark, reused).await.map(|()| added)
     }
 }
 

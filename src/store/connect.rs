@@ -5,15 +5,17 @@ use std::{fmt, path::PathBuf, sync::Mutex as Lock, time::Duration};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::{AnyConnection, AnyPool, ConnectOptions, Executor, any::AnyConnectOptions, any::AnyPoolOptions};
 
-use super::{Error, Result, Store, head::HeadReader, sql::Dialect, transaction::LIVE};
+use super::{Error, Result, Store, head::HeadReader, local::Local, sql::Dialect, transaction::LIVE};
 use crate::{crypto::PublicKey, protocol::Profile, timestamp::millis};
 
 /// Each schema version's script, for SQLite and for PostgreSQL. Released ones never change.
 const MIGRATIONS: [[&str; 2]; 1] =
     [[include_str!("../../migrations/sqlite/1.sql"), include_str!("../../migrations/postgres/1.sql")]];
+pub(super) const SQLITE_SET_UP: &str = "PRAGMA busy_timeout = 15000; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+                                        PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432";
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60 * 60);
 const READERS: u32 = 6;
-/// A reader is told soon that the database is away; a write also waits its turn behind a large crawl or import.
+/// A reader is told soon that the database is away; a write also waits its turn behind a move or a restore.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
 const WRITE_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -47,8 +49,7 @@ impl Location {
         let (url, set_up) = match self {
             Self::Sqlite(file) => (
                 format!("sqlite:{}?mode=rwc", utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC)),
-                "PRAGMA busy_timeout = 15000; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-                 PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432",
+                SQLITE_SET_UP,
             ),
             // A replica that freezes while it holds the head must not stop the others for good.
             Self::Postgres(url) => {
@@ -164,12 +165,14 @@ impl Store {
         let first = writer.connect_options().connect().await.map_err(|error| cannot_open(&error))?;
         sqlx::Connection::close(first).await?;
         migrate(&writer, location.dialect()).await.map_err(|error| cannot_open(&error))?;
+        let local = || file.as_deref().map(Local::open).transpose().map_err(|error| cannot_open(&error));
         let store = Self {
             origin: sqlx::query_scalar("SELECT origin FROM settings").fetch_one(&writer).await?,
             readers: location.pool(READERS, READ_PATIENCE)?,
             writer,
             dialect: location.dialect(),
-            head: HeadReader::new(file.as_deref()).map_err(|error| cannot_open(&error))?,
+            local_writer: local()?.map(Into::into),
+            head: HeadReader::new(local()?),
             file,
             catalog: Default::default(),
             refreshing: Default::default(),

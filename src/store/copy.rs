@@ -25,10 +25,10 @@ use crate::{
 
 /// Leases are left behind: they are about processes, not about the hub.
 #[rustfmt::skip]
-const TABLES: [&str; 23] = [
+const TABLES: [&str; 24] = [
     "head", "settings", "log", "targets", "observers", "activity", "readings", "latest", "bodies", "sites", "scans",
     "events", "outbox", "presence", "invites", "site_checks", "dedi_versions", "dedi_sources", "dedi_documents",
-    "dedi_originals", "dedi_namespaces", "dedi_crawls", "dedi_pieces",
+    "dedi_originals", "dedi_namespaces", "dedi_crawls", "dedi_pieces", "proofs",
 ];
 const BATCH_ROWS: usize = 256;
 const BATCH_BYTES: usize = 8 << 20;

@@ -1,14 +1,8 @@
 //! Finding out how far the store has come, which nearly every request does first.
 
-use std::{
-    path::Path,
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Error, Result, Store};
+use super::{Error, Result, Store, local::Local};
 use crate::protocol::Refusal;
 
 const SELECT: &str = "SELECT version, catalog_version, size FROM head";
@@ -23,29 +17,21 @@ pub struct Head {
     pub size: i64,
 }
 
+impl Head {
+    fn of((version, catalog_version, size): (i64, i64, i64)) -> Self {
+        Self { version, catalog_version, size }
+    }
+}
+
 pub(super) struct HeadReader {
-    /// sqlx hands each SQLite query to another thread, which costs more than the rest of a cached answer. This one row
-    /// is read in place: under a write-ahead log a reader never waits.
-    local: Mutex<Option<rusqlite::Connection>>,
+    pub local: Option<Local>,
     checks_started: AtomicU64,
     last_check: tokio::sync::Mutex<(u64, Result<Head, Refusal>)>,
 }
 
 impl HeadReader {
-    pub fn new(file: Option<&Path>) -> rusqlite::Result<Self> {
-        let local = file.map(rusqlite::Connection::open).transpose()?.into();
-        Ok(Self { local, checks_started: AtomicU64::default(), last_check: (0, Ok(Head::default())).into() })
-    }
-
-    fn read_locally(&self) -> Option<rusqlite::Result<Head>> {
-        let head =
-            |row: &rusqlite::Row| Ok(Head { version: row.get(0)?, catalog_version: row.get(1)?, size: row.get(2)? });
-        let local = self.local.lock().unwrap_or_else(PoisonError::into_inner);
-        Some(local.as_ref()?.prepare_cached(SELECT).and_then(|mut select| select.query_row([], head)))
-    }
-
-    pub fn close(&self) {
-        self.local.lock().unwrap_or_else(PoisonError::into_inner).take();
+    pub fn new(local: Option<Local>) -> Self {
+        Self { local, checks_started: AtomicU64::default(), last_check: (0, Ok(Head::default())).into() }
     }
 }
 
@@ -58,8 +44,8 @@ impl Store {
 
     /// The head as of some moment after this call began, with the catalog brought up to it.
     pub async fn sync(&self) -> Result<Head> {
-        let head = match self.head.read_locally() {
-            Some(head) => head.map_err(|error| Error::Database(sqlx::Error::AnyDriverError(error.into())))?,
+        let head = match &self.head.local {
+            Some(local) => Head::of(local.read(SELECT)?),
             None => self.ask_for_head().await?,
         };
         self.refresh_catalog(head.catalog_version).await.map(|()| head)
@@ -72,7 +58,7 @@ impl Store {
         if last.0 <= arrived_during {
             let number = self.head.checks_started.fetch_add(1, Ordering::SeqCst) + 1;
             let row = sqlx::query_as(SELECT).fetch_one(&self.readers).await.map_err(|error| Error::from(error).into());
-            *last = (number, row.map(|(version, catalog_version, size)| Head { version, catalog_version, size }));
+            *last = (number, row.map(Head::of));
         }
         last.1.clone()
     }

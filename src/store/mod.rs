@@ -12,6 +12,7 @@ mod dedi;
 mod directory;
 mod head;
 mod leases;
+mod local;
 mod log;
 mod packing;
 mod readings;
@@ -24,7 +25,10 @@ mod tasks;
 mod transaction;
 mod writer;
 
-use std::{path::PathBuf, sync::RwLock};
+use std::{
+    path::PathBuf,
+    sync::{Arc, RwLock},
+};
 
 pub use bodies::StoredBody;
 pub use catalog::{Catalog, Target};
@@ -87,6 +91,8 @@ pub struct Store {
     readers: AnyPool,
     /// One connection, so that writes queue here instead of spinning on the database's lock.
     writer: AnyPool,
+    /// On SQLite, what readings are committed through.
+    local_writer: Option<Arc<local::Local>>,
     dialect: sql::Dialect,
     /// Where the disk that can fill up is, when it is ours.
     file: Option<PathBuf>,
@@ -116,7 +122,7 @@ impl Store {
     }
 
     pub async fn close(&self) {
-        self.head.close();
+        self.head.local.iter().chain(self.local_writer.as_deref()).for_each(local::Local::close);
         self.readers.close().await;
         self.writer.close().await;
     }

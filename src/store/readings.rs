@@ -6,17 +6,15 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use serde::{Deserialize, Serialize};
-
 use super::{Error, Result, Store, packing, sql::Json};
 use crate::{
-    canonical::Canonical,
+    canonical::{Canonical, to_json},
     crypto::Digest,
     protocol::{Reading, github::Token},
 };
 
 /// A busy hub's readers are seldom further behind than this.
-const RECENT_LEAVES: usize = 2048;
+const RECENT_LEAVES: usize = 4096;
 
 pub(super) struct Cache {
     by_leaf: quick_cache::sync::Cache<i64, Arc<Reading>>,
@@ -27,8 +25,20 @@ pub(super) struct Cache {
 #[derive(Default)]
 struct Recent {
     end: i64,
-    /// Each reading's target and the leaf that it replaced, if it became its observer's latest.
-    leaves: VecDeque<Option<(i64, i64)>>,
+    leaves: VecDeque<Noted>,
+}
+
+struct Noted {
+    target_id: i64,
+    /// The leaf that it replaced, if it became its observer's latest.
+    previous: Option<i64>,
+    reading: Arc<Reading>,
+}
+
+impl Recent {
+    fn position(&self, leaf: i64) -> Option<usize> {
+        usize::try_from(leaf - (self.end - self.leaves.len() as i64)).ok()
+    }
 }
 
 impl Default for Cache {
@@ -40,48 +50,50 @@ impl Default for Cache {
 impl Cache {
     /// After the commit. `previous` is none for a reading that arrived too late to be the latest.
     pub fn note(&self, leaf: i64, target_id: i64, previous: Option<i64>, reading: Arc<Reading>) {
-        self.by_leaf.insert(leaf, reading);
         let recent = &mut *self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         if recent.end != leaf {
             recent.leaves.clear();
         } else if recent.leaves.len() == RECENT_LEAVES {
             recent.leaves.pop_front();
         }
-        recent.leaves.push_back(previous.map(|previous| (target_id, previous)));
+        recent.leaves.push_back(Noted { target_id, previous, reading });
         recent.end = leaf + 1;
+    }
+
+    fn get(&self, leaves: &[i64]) -> Vec<Option<Arc<Reading>>> {
+        let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let noted = |leaf| Some(recent.leaves.get(recent.position(leaf)?)?.reading.clone());
+        leaves.iter().map(|&leaf| noted(leaf).or_else(|| self.by_leaf.get(&leaf))).collect()
     }
 
     fn became_latest(&self, target_id: i64, leaves: &Range<i64>) -> Option<Vec<(i64, i64)>> {
         let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        let skipped = usize::try_from(leaves.start - (recent.end - recent.leaves.len() as i64))
-            .ok()
-            .filter(|_| leaves.end <= recent.end)?;
-        let of_target = |(leaf, noted): (i64, &Option<(i64, i64)>)| {
-            noted.filter(|noted| noted.0 == target_id).map(|noted| (leaf, noted.1))
-        };
-        Some(leaves.clone().zip(recent.leaves.range(skipped..)).filter_map(of_target).collect())
+        let skipped = recent.position(leaves.start).filter(|_| leaves.end <= recent.end)?;
+        let of_target =
+            leaves.clone().zip(recent.leaves.range(skipped..)).filter(|(_, noted)| noted.target_id == target_id);
+        Some(of_target.filter_map(|(leaf, noted)| Some((leaf, noted.previous?))).collect())
     }
 }
 
 /// What shows that an observer made a reading.
-#[derive(Serialize, Deserialize)]
 pub struct Proof {
     pub envelope: Canonical,
     pub sig: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<Token>,
 }
 
 impl Proof {
+    /// A line with the signature and the token, and then the envelope.
     pub(super) fn pack(&self) -> Vec<u8> {
-        let mut json = Vec::with_capacity(self.envelope.text().len() + 128);
-        serde_json::to_writer(&mut json, self).expect("our own types serialise");
-        packing::pack(&json)
+        packing::pack(&[&to_json(&(&self.sig, &self.token)), &b"\n"[..], self.envelope.text().as_bytes()].concat())
     }
 
     pub(super) fn unpack(packed: &[u8]) -> Result<Self> {
-        serde_json::from_slice(&packing::unpack(packed)?)
-            .map_err(|error| Error::Damaged(format!("it is not an envelope: {error}")))
+        let lines = packing::unpack(packed)?;
+        let (first, rest) = lines.split_at(memchr::memchr(b'\n', &lines).unwrap_or_default());
+        let read = serde_json::from_slice(first)
+            .and_then(|(sig, token)| Ok(Self { envelope: Canonical::parse(rest)?, sig, token }));
+        read.map_err(|error| Error::Damaged(format!("it is not an envelope: {error}")))
     }
 }
 
@@ -97,7 +109,7 @@ pub struct Logged {
 impl Store {
     /// The readings at these leaves, in the same order.
     pub async fn readings(&self, leaves: &[i64]) -> Result<Vec<Arc<Reading>>> {
-        let cached: Vec<_> = leaves.iter().map(|leaf| self.readings.by_leaf.get(leaf)).collect();
+        let cached = self.readings.get(leaves);
         let missing: Vec<(i64,)> =
             leaves.iter().zip(&cached).filter(|pair| pair.1.is_none()).map(|pair| (*pair.0,)).collect();
         let mut loaded = HashMap::new();
@@ -128,15 +140,14 @@ impl Store {
     pub async fn proofs(&self, leaves: &[i64]) -> Result<Vec<Proof>> {
         let query = self
             .dialect
-            .many("SELECT leaf, proof FROM readings WHERE leaf IN {list}", leaves.iter().map(|&leaf| (leaf,)));
+            .many("SELECT leaf, proof FROM proofs WHERE leaf IN {list}", leaves.iter().map(|&leaf| (leaf,)));
         let packed: HashMap<i64, Vec<u8>> =
             query.fetch(&mut *self.readers.acquire().await?).await?.into_iter().collect();
         leaves.iter().map(|leaf| Proof::unpack(packed.get(leaf).map_or(&[], |packed| packed))).collect()
     }
 
     /// The readings of a target that became their observers' latest within `leaves`, and perhaps after. Where an
-    /// observer
-    /// has several, the last one counts.
+    /// observer has several, the last one counts.
     pub async fn latest(&self, target_id: i64, leaves: Range<i64>) -> Result<Vec<Logged>> {
         if let Some(rows) = self.readings.became_latest(target_id, &leaves) {
             return self.logged(rows).await;

@@ -98,7 +98,7 @@ impl Snapshot {
     pub async fn leaves(&mut self, from: i64, to: i64) -> Result<Vec<StoredLeaf>> {
         let db = &mut *self.db;
         let select = sqlx::query_as(
-            "SELECT leaf, sha256, target_id, observer_id, at, reading, proof FROM readings \
+            "SELECT leaf, sha256, target_id, observer_id, at, reading, proof FROM readings JOIN proofs USING (leaf) \
              WHERE leaf >= $1 AND leaf < $2",
         )
         .bind(from)

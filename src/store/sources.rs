@@ -48,7 +48,9 @@ impl Original {
     }
 }
 
-fn document((namespace, registry, url, etag, valid_till, sha256): (Vec<u8>, Vec<u8>, String, Vec<u8>, Timestamp, Digest)) -> Document {
+fn document(
+    (namespace, registry, url, etag, valid_till, sha256): (Vec<u8>, Vec<u8>, String, Vec<u8>, Timestamp, Digest),
+) -> Document {
     let path = Path::registry(&String::from_utf8_lossy(&namespace), &String::from_utf8_lossy(&registry));
     Document { path, url, etag, valid_till, sha256 }
 }

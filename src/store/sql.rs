@@ -1,8 +1,10 @@
 //! How our types go into columns, and statements whose length depends on the number of rows.
 
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use rusqlite::types::{FromSql, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{
-    Any, AnyConnection, Arguments, AssertSqlSafe, Decode, Encode, FromRow, Type,
+    Any, AnyConnection, Arguments as _, AssertSqlSafe, Decode, Encode, FromRow, Type,
     any::{AnyArguments, AnyRow, AnyTypeInfo, AnyValueRef},
     encode::IsNull,
     error::BoxDynError,
@@ -52,9 +54,53 @@ stored_as!([] Timestamp, i64, |at: &Self| at.0, |millis| Ok(Self(millis)));
 stored_as!([] Digest, &[u8], |digest: &Self| digest.0, |bytes: &[u8]| Ok(Self(bytes.try_into()?)));
 stored_as!([T] Json<T>, &[u8], |json: &Self| to_json(&json.0), |bytes| Ok(Self(serde_json::from_slice(bytes)?)));
 
+impl ToSql for Timestamp {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        self.0.to_sql()
+    }
+}
+
+impl FromSql for Timestamp {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        value.as_i64().map(Self)
+    }
+}
+
+impl ToSql for Digest {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        self.0.to_sql()
+    }
+}
+
+impl FromSql for Digest {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        FromSql::column_result(value).map(Self)
+    }
+}
+
 /// One row of arguments.
 pub trait Values {
     fn add_to(self, arguments: &mut AnyArguments) -> Result<(), BoxDynError>;
+}
+
+/// One that either [`Connection`] takes.
+pub trait Arguments: Values + rusqlite::Params {
+    const WIDTH: usize;
+}
+
+/// A row that either [`Connection`] gives.
+pub trait Record:
+    for<'r> FromRow<'r, AnyRow> + for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error> + Send + Unpin + 'static
+{
+}
+
+impl<T> Record for T where
+    T: for<'r> FromRow<'r, AnyRow>
+        + for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>
+        + Send
+        + Unpin
+        + 'static
+{
 }
 
 macro_rules! values_for_tuples {
@@ -69,6 +115,9 @@ macro_rules! values_for_tuples {
                 $(arguments.add($rest)?;)*
                 Ok(())
             }
+        }
+        impl<$first, $($rest),*> Arguments for ($first, $($rest),*) where Self: Values + rusqlite::Params {
+            const WIDTH: usize = [stringify!($first), $(stringify!($rest)),*].len();
         }
         values_for_tuples!($($rest)*);
     };
@@ -95,7 +144,7 @@ impl Dialect {
         Many(statements)
     }
 
-    fn expand(self, template: &str, rows: usize, width: usize) -> String {
+    pub fn expand(self, template: &str, rows: usize, width: usize) -> String {
         let (marker, between_rows) = if template.contains("{list}") { ("{list}", ",") } else { ("{rows}", "),(") };
         let mut text = String::new();
         for position in 0..rows * width {
@@ -130,6 +179,30 @@ impl Many {
             found.extend(sqlx::query_as_with(AssertSqlSafe(text), arguments).fetch_all(&mut *db).await?);
         }
         Ok(found)
+    }
+}
+
+/// An open transaction, through sqlx or [`Local`](super::local::Local). Templates are those of [`Dialect::many`].
+pub trait Connection: Sized {
+    fn fetch_rows<T: Record, A: Arguments>(&mut self, template: &str, rows: Vec<A>) -> BoxFuture<'_, Result<Vec<T>>>;
+
+    fn write_rows<A: Arguments>(&mut self, template: &str, rows: Vec<A>) -> BoxFuture<'_, Result<()>> {
+        self.fetch_rows::<(), A>(template, rows).map_ok(drop).boxed()
+    }
+
+    async fn commit(self) -> Result<()>;
+}
+
+pub type Pooled = sqlx::Transaction<'static, Any>;
+
+impl Connection for sqlx::Transaction<'_, Any> {
+    fn fetch_rows<T: Record, A: Arguments>(&mut self, template: &str, rows: Vec<A>) -> BoxFuture<'_, Result<Vec<T>>> {
+        let dialect = if self.backend_name() == "SQLite" { Dialect::Sqlite } else { Dialect::Postgres };
+        dialect.many(template, rows).fetch(self).boxed()
+    }
+
+    async fn commit(self) -> Result<()> {
+        Ok(sqlx::Transaction::commit(self).await?)
     }
 }
 

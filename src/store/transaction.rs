@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use sqlx::Any;
-
-use super::{Error, Head, Proved, Result, Store, sql::Dialect};
+use super::{
+    Error, Head, Proved, Result, Store,
+    sql::{Connection, Dialect, Pooled},
+};
 use crate::{
     crypto::Digest,
     protocol::{Leaf, Refusal},
@@ -15,8 +16,8 @@ pub(super) const LIVE: &str = "live";
 pub(super) const BACKUP: &str = "backup";
 pub(super) const MOVED: &str = "moved";
 
-pub(super) struct Transaction {
-    pub db: sqlx::Transaction<'static, Any>,
+pub(super) struct Transaction<C = Pooled> {
+    pub db: C,
     pub dialect: Dialect,
     pub head: Head,
     pub frontier: Frontier,
@@ -28,11 +29,14 @@ pub(super) struct Transaction {
 impl Store {
     /// Until the transaction ends nobody else writes, and the catalog is exact.
     pub(super) async fn begin(&self) -> Result<Transaction> {
-        let mut db = self.writer.begin().await?;
-        let lock = "UPDATE head SET version = version + 1 RETURNING version, catalog_version, size, frontier, state";
-        let rows = sqlx::query_as::<_, (i64, i64, i64, Vec<u8>, String)>(lock).fetch_all(&mut *db).await?;
-        let (version, catalog_version, size, frontier, state) =
-            rows.into_iter().next().ok_or_else(|| Error::Damaged("it has no head".into()))?;
+        self.lock_head(self.writer.begin().await?).await
+    }
+
+    pub(super) async fn lock_head<C: Connection>(&self, mut db: C) -> Result<Transaction<C>> {
+        let lock =
+            "UPDATE head SET version = version + {rows} RETURNING version, catalog_version, size, frontier, state";
+        let (version, catalog_version, size, frontier, state): (i64, i64, i64, Vec<u8>, String) =
+            db.fetch_rows(lock, vec![(1_i64,)]).await?.pop().ok_or_else(|| Error::Damaged("it has no head".into()))?;
         match &*state {
             LIVE => {}
             BACKUP => {
@@ -51,8 +55,8 @@ impl Store {
     }
 }
 
-impl Transaction {
-    pub fn new(db: sqlx::Transaction<'static, Any>, dialect: Dialect, head: Head, frontier: &[u8]) -> Result<Self> {
+impl<C: Connection> Transaction<C> {
+    pub fn new(db: C, dialect: Dialect, head: Head, frontier: &[u8]) -> Result<Self> {
         let frontier = Frontier::from_bytes(head.size as u64, frontier);
         let frontier = frontier.ok_or_else(|| Error::Damaged("the head does not fit the log's size".into()))?;
         Ok(Self { db, dialect, head, edge_before: frontier.clone(), frontier, appended: Vec::new() })
@@ -95,13 +99,9 @@ impl Transaction {
     pub async fn commit(mut self) -> Result<()> {
         let bytes = |hashes: Vec<Digest>| hashes.iter().flat_map(|hash| hash.0).collect::<Vec<u8>>();
         let rows = self.appended.into_iter().map(|(index, hashes, leaf)| (index, bytes(hashes), leaf));
-        self.dialect.many("INSERT INTO log VALUES {rows}", rows).execute(&mut self.db).await?;
-        sqlx::query("UPDATE head SET catalog_version = $1, size = $2, frontier = $3")
-            .bind(self.head.catalog_version)
-            .bind(self.head.size)
-            .bind(self.frontier.to_bytes())
-            .execute(&mut *self.db)
-            .await?;
-        Ok(self.db.commit().await?)
+        self.db.write_rows("INSERT INTO log VALUES {rows}", rows.collect()).await?;
+        let head = (self.head.catalog_version, self.head.size, self.frontier.to_bytes());
+        self.db.write_rows("UPDATE head SET (catalog_version, size, frontier) = {rows}", vec![head]).await?;
+        self.db.commit().await
     }
 }

@@ -5,10 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use tokio::sync::{mpsc, oneshot};
+use rusqlite::ErrorCode::ConstraintViolation;
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+};
 
 use super::{
-    Error, Proof, Proved, Result, Store, bodies::Attached, packing::Packed, sql::Json, transaction::Transaction,
+    Error, Proof, Proved, Result, Store, bodies::Attached, packing::Packed, sql::Connection, transaction::Transaction,
 };
 use crate::{
     canonical::to_json,
@@ -34,9 +38,11 @@ pub enum Accepted {
     Duplicate { leaf: i64 },
 }
 
+type Answer = Result<Accepted, Refusal>;
+
 struct Job {
-    prepared: Prepared,
-    reply: oneshot::Sender<Result<Accepted, Refusal>>,
+    prepared: Arc<Prepared>,
+    reply: oneshot::Sender<Answer>,
 }
 
 pub struct Writer(mpsc::Sender<Job>);
@@ -53,7 +59,7 @@ impl Writer {
     pub async fn write(&self, prepared: Prepared) -> Result<Accepted, Refusal> {
         let busy = || Refusal::overloaded("The hub has more readings waiting than it can store.");
         let (reply, answer) = oneshot::channel();
-        self.0.try_send(Job { prepared, reply }).map_err(|_| busy())?;
+        self.0.try_send(Job { prepared: prepared.into(), reply }).map_err(|_| busy())?;
         answer.await.map_err(|_| busy())?
     }
 }
@@ -94,16 +100,14 @@ impl Store {
         }
     }
 
-    async fn write_batch(&self, batch: Vec<Job>) {
-        let prepared: Vec<&Prepared> = batch.iter().map(|job| &job.prepared).collect();
-        let answers = match self.commit_readings(&prepared).await {
+    async fn write_batch(self: &Arc<Self>, batch: Vec<Job>) {
+        let answers = match self.commit_readings(&batch).await {
             Ok(answers) => answers,
-            // The database is there and refused a statement. One bad value must not fail its neighbours.
-            Err(Error::Database(sqlx::Error::Database(_)) | Error::Refused(_)) if batch.len() > 1 => {
+            // One bad value must not fail its neighbours.
+            Err(error) if batch.len() > 1 && may_be_of_one_reading(&error) => {
                 let mut answers = Vec::new();
-                for alone in prepared {
-                    answers
-                        .extend(self.commit_readings(&[alone]).await.unwrap_or_else(|error| vec![Err(error.into())]));
+                for alone in batch.chunks(1) {
+                    answers.extend(self.commit_readings(alone).await.unwrap_or_else(|error| vec![Err(error.into())]));
                 }
                 answers
             }
@@ -119,19 +123,31 @@ impl Store {
         }
     }
 
-    async fn commit_readings(&self, batch: &[&Prepared]) -> Result<Vec<Result<Accepted, Refusal>>> {
-        let mut tx = self.begin().await?;
+    async fn commit_readings(self: &Arc<Self>, batch: &[Job]) -> Result<Vec<Answer>> {
+        let batch: Vec<_> = batch.iter().map(|job| job.prepared.clone()).collect();
+        let Some(local) = self.local_writer.clone() else { return self.put_batch(self.begin().await?, &batch).await };
+        // This process's other writes queue for that connection, so holding it keeps everyone's turn.
+        let (_turn, store) = (self.writer.acquire().await?, self.clone());
+        let commit = move || {
+            local.write(|db| {
+                Handle::current().block_on(async { store.put_batch(store.lock_head(db).await?, &batch).await })
+            })
+        };
+        tokio::task::spawn_blocking(commit).await.map_err(|_| sqlx::Error::WorkerCrashed)?
+    }
+
+    async fn put_batch(&self, mut tx: Transaction<impl Connection>, batch: &[Arc<Prepared>]) -> Result<Vec<Answer>> {
         let select = "SELECT sha256, leaf FROM readings WHERE sha256 IN {list}";
-        let known = self.dialect.many(select, batch.iter().map(|prepared| (prepared.reading.sha256,)));
-        let known: HashMap<Digest, i64> = known.fetch(&mut tx.db).await?.into_iter().collect();
+        let named = batch.iter().map(|prepared| (prepared.reading.sha256,)).collect();
+        let known: HashMap<Digest, i64> = tx.db.fetch_rows(select, named).await?.into_iter().collect();
         let (mut new, mut settled) = (Vec::new(), Vec::new());
-        for &prepared in batch {
+        for prepared in batch {
             let answer = match known.get(&prepared.reading.sha256) {
                 Some(&leaf) => Some(Ok(Accepted::Duplicate { leaf })),
                 None => self.check_still_wanted(&prepared.reading).err().map(Err),
             };
             if answer.is_none() {
-                new.push((tx.append_bytes(prepared.leaf.clone())?, prepared));
+                new.push((tx.append_bytes(prepared.leaf.clone())?, &**prepared));
             }
             settled.push(answer);
         }
@@ -144,7 +160,7 @@ impl Store {
             received_at: p.reading.received_at,
             bodies: &p.bodies,
         });
-        let body_bytes = tx.put_bodies(&attached.collect::<Vec<_>>()).await?;
+        let body_bytes = tx.put_bodies(attached.collect()).await?;
         let (previous, proofs) = (tx.put_readings(&new).await?, tx.proofs());
         tx.commit().await?;
 
@@ -164,10 +180,20 @@ impl Store {
     }
 }
 
-impl Transaction {
+/// The database is there, and refused a statement.
+fn may_be_of_one_reading(error: &Error) -> bool {
+    match error {
+        Error::Database(sqlx::Error::AnyDriverError(error)) => {
+            error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) == Some(ConstraintViolation)
+        }
+        error => matches!(error, Error::Database(sqlx::Error::Database(_)) | Error::Refused(_)),
+    }
+}
+
+impl<C: Connection> Transaction<C> {
     /// Gives, for each leaf that is now its observer's latest, the one that it replaced.
     async fn put_readings(&mut self, new: &[(i64, &Prepared)]) -> Result<HashMap<i64, i64>> {
-        let (sql, version) = (self.dialect, self.head.version);
+        let version = self.head.version;
         let upsert = "INSERT INTO latest VALUES {rows} ON CONFLICT (target_id, observer_id) DO UPDATE
                       SET previous = latest.leaf, leaf = excluded.leaf, at = excluded.at, recheck = 0,
                       version = excluded.version
@@ -175,13 +201,15 @@ impl Transaction {
         let latest = new
             .iter()
             .map(|&(leaf, p)| (p.target_id, &*p.reading.observer_id, leaf, -1_i64, p.reading.at(), 0_i64, version));
-        let previous: HashMap<i64, i64> = sql.many(upsert, latest).fetch(&mut self.db).await?.into_iter().collect();
+        let previous: HashMap<i64, i64> = self.db.fetch_rows(upsert, latest.collect()).await?.into_iter().collect();
 
-        let readings = new.iter().map(|&(leaf, Prepared { reading, target_id, summary, proof, .. })| {
+        let readings = new.iter().map(|&(leaf, Prepared { reading, target_id, summary, .. })| {
             let previous = previous.get(&leaf).copied().unwrap_or(-1);
-            (leaf, reading.sha256, *target_id, &*reading.observer_id, reading.at(), previous, &summary[..], &proof[..])
+            (leaf, reading.sha256, *target_id, &*reading.observer_id, reading.at(), previous, &summary[..])
         });
-        sql.many("INSERT INTO readings VALUES {rows}", readings).execute(&mut self.db).await?;
+        self.db.write_rows("INSERT INTO readings VALUES {rows}", readings.collect()).await?;
+        let proofs = new.iter().map(|&(leaf, prepared)| (leaf, &prepared.proof[..]));
+        self.db.write_rows("INSERT INTO proofs VALUES {rows}", proofs.collect()).await?;
 
         let mut activity = BTreeMap::new();
         for (_, Prepared { reading, .. }) in new {
@@ -192,8 +220,8 @@ impl Transaction {
                       SET readings = activity.readings + excluded.readings, last_seen_at = excluded.last_seen_at";
         let activity = activity
             .into_iter()
-            .map(|((id, asn), (count, first))| (id, asn, Json(&first.arrived_from), count, first.received_at));
-        sql.many(upsert, activity).execute(&mut self.db).await?;
+            .map(|((id, asn), (count, first))| (id, asn, to_json(&first.arrived_from), count, first.received_at));
+        self.db.write_rows(upsert, activity.collect()).await?;
 
         Ok(previous)
     }

@@ -24,7 +24,7 @@ async fn one_flipped_byte_in_a_body_an_envelope_a_cell_or_a_leaf_is_named() {
     let body = format!("the body {}", Digest::of(Page::forbidden().body));
     let places = [
         ("bodies", "packed", &*body),
-        ("readings", "proof", "its envelope"),
+        ("proofs", "proof", "its envelope"),
         ("readings", "reading", "the reading"),
         ("log", "entry", "does not hash"),
         ("log", "hashes", "does not hash"),

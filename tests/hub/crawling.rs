@@ -1,6 +1,10 @@
 //! Mirroring other people's DeDi directories.
 
-use observer_hub::{crypto::{Digest, SecretKey}, dedi, net::Guard};
+use observer_hub::{
+    crypto::{Digest, SecretKey},
+    dedi,
+    net::Guard,
+};
 
 use crate::support::{publisher::Publisher, *};
 

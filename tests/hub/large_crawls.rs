@@ -81,12 +81,17 @@ async fn a_crawl_that_fails_before_its_commit_leaves_nothing_for_the_next() {
 async fn a_crawl_that_is_killed_at_any_stage_is_there_whole_or_not_at_all() {
     let publisher = Publisher::start().await;
     publish(&publisher, 1, 0);
-    for stage in ["SELECT COUNT(*) FROM dedi_crawls", "SELECT COUNT(*) FROM dedi_originals", "SELECT COUNT(*) FROM dedi_namespaces"] {
+    for stage in [
+        "SELECT COUNT(*) FROM dedi_crawls",
+        "SELECT COUNT(*) FROM dedi_originals",
+        "SELECT COUNT(*) FROM dedi_namespaces",
+    ] {
         let hub = TestHub::start_on(Storage::new().await, Clock::system(), &[]).await.unwrap();
         let (size, storage) = (hub.log_size().await, hub.stop().await);
         let flags = ["--crawl-private", &format!("--crawl-domains={}", publisher.site.url)];
         let (process, _) = Process::serve(&storage, &flags).await;
-        let reached = async || storage.number(stage).await + storage.number("SELECT COUNT(*) FROM dedi_documents").await;
+        let reached =
+            async || storage.number(stage).await + storage.number("SELECT COUNT(*) FROM dedi_documents").await;
         eventually(stage, async || (reached().await > 0).then_some(())).await;
         process.kill().await;
         storage.assert_audit_passes().await;
