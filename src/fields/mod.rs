@@ -3,6 +3,7 @@
 mod blockers;
 mod markup;
 mod page;
+mod pieces;
 mod visible;
 mod words;
 
@@ -120,7 +121,7 @@ impl Cells {
 
     pub fn of_response(target: &Url, response: &Response, pages: &PageCache) -> Self {
         let facts = response.body.map(|(sha256, body)| {
-            pages.facts(sha256, body, (response.header)("content-type").unwrap_or_default(), response.status)
+            pages.facts(sha256, body, &(response.header)("content-type").unwrap_or_default(), response.status)
         });
         let blocker = match blockers::from_headers(response.status, response.header) {
             Some(blocker) => Some(Some(blocker)),

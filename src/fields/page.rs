@@ -8,7 +8,8 @@ use quick_cache::sync::Cache;
 use super::{
     blockers, count_words,
     markup::{charset_parameter, meta_charset},
-    visible::{BREAK, visible_text},
+    pieces::Pieces,
+    visible::{BREAK, visible},
 };
 use crate::crypto::Digest;
 
@@ -30,7 +31,7 @@ impl<'a> Page<'a> {
     }
 
     fn visible(&self) -> Cow<'_, str> {
-        if self.is_html { visible_text(&self.source).into() } else { Cow::Borrowed(&self.source) }
+        if self.is_html { visible(&self.source).text.into() } else { Cow::Borrowed(&self.source) }
     }
 }
 
@@ -41,9 +42,14 @@ pub struct PageFacts {
 }
 
 impl PageFacts {
+    /// By the plain rule, with nothing remembered.
     pub fn of(body: &[u8], content_type: &str, status: u16) -> Self {
+        Self::counting_by(|page| count_words(&page.visible()), body, content_type, status)
+    }
+
+    fn counting_by(count: impl Fn(&Page) -> u32, body: &[u8], content_type: &str, status: u16) -> Self {
         let Some(page) = Page::decode(body, content_type) else { return Self::default() };
-        let words = count_words(&page.visible());
+        let words = count(&page);
         Self { words: Some(words), blocker: blockers::from_page(status, page.source.as_bytes(), words) }
     }
 }
@@ -58,20 +64,26 @@ pub fn visible_lines(body: &[u8], content_type: &str) -> Option<Vec<String>> {
 }
 
 /// Most bodies arrive many times: once for each identity and each observer.
-pub struct PageCache(Cache<Digest, PageFacts>);
+pub struct PageCache {
+    whole: Cache<Digest, PageFacts>,
+    pieces: Pieces,
+}
 
 impl Default for PageCache {
     fn default() -> Self {
-        Self(Cache::new(20_000))
+        Self { whole: Cache::new(20_000), pieces: Pieces::default() }
     }
 }
 
 impl PageCache {
-    pub(super) fn facts(&self, sha256: Digest, body: &[u8], content_type: String, status: u16) -> PageFacts {
+    /// `sha256` is the body's.
+    pub fn facts(&self, sha256: Digest, body: &[u8], content_type: &str, status: u16) -> PageFacts {
         let key = Digest::of_parts(&[&sha256.0, &status.to_be_bytes(), content_type.as_bytes()]);
-        self.0.get(&key).unwrap_or_else(|| {
-            let facts = PageFacts::of(body, &content_type, status);
-            self.0.insert(key, facts);
+        let count =
+            |page: &Page| if page.is_html { self.pieces.words(&page.source) } else { count_words(&page.source) };
+        self.whole.get(&key).unwrap_or_else(|| {
+            let facts = PageFacts::counting_by(count, body, content_type, status);
+            self.whole.insert(key, facts);
             facts
         })
     }

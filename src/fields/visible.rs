@@ -5,10 +5,17 @@ use html5gum::{Emitter, Error, State, Tokenizer};
 /// Stands where a tag breaks the text. It is white space, and pages themselves hardly ever hold it.
 pub const BREAK: char = '\u{b}';
 
-pub fn visible_text(html: &str) -> String {
-    let mut text = Vec::with_capacity(html.len() / 8);
+pub struct Visible {
+    pub text: String,
+    /// The HTML ends with a tag that breaks the text and leaves nothing open, so what follows reads as it would alone.
+    pub ends_at_rest: bool,
+}
+
+pub fn visible(html: &str) -> Visible {
+    let (mut text, mut at_rest) = (Vec::with_capacity(html.len() / 8), false);
     let collector = Collector {
         text: &mut text,
+        at_rest: &mut at_rest,
         name: Vec::new(),
         last_start_tag: Vec::new(),
         is_end_tag: false,
@@ -19,7 +26,8 @@ pub fn visible_text(html: &str) -> String {
         html_islands: 0,
     };
     let Ok(()) = Tokenizer::new_with_emitter(html, collector).finish();
-    String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    let text = String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    Visible { text, ends_at_rest: at_rest }
 }
 
 #[rustfmt::skip]
@@ -42,6 +50,7 @@ fn ends_svg(name: &[u8]) -> bool {
 
 struct Collector<'a> {
     text: &'a mut Vec<u8>,
+    at_rest: &'a mut bool,
     name: Vec<u8>,
     last_start_tag: Vec<u8>,
     is_end_tag: bool,
@@ -56,7 +65,7 @@ struct Collector<'a> {
 impl Collector<'_> {
     fn begin_tag(&mut self, is_end_tag: bool) {
         self.name.clear();
-        (self.is_end_tag, self.self_closing) = (is_end_tag, false);
+        (self.is_end_tag, self.self_closing, *self.at_rest) = (is_end_tag, false, false);
     }
 
     /// How many elements are open once this tag has opened or closed one.
@@ -104,20 +113,36 @@ impl Emitter for Collector<'_> {
     type Token = std::convert::Infallible;
 
     fn emit_string(&mut self, text: &[u8]) {
+        *self.at_rest = false;
         if !self.in_hidden_raw_text && self.templates == 0 && self.svgs == 0 {
             self.text.extend_from_slice(text);
         }
     }
 
     fn emit_current_tag(&mut self) -> Option<State> {
-        if !is_inline(&self.name) && self.text.last() != Some(&(BREAK as u8)) {
+        let breaks = !is_inline(&self.name);
+        if breaks && self.text.last() != Some(&(BREAK as u8)) {
             self.text.push(BREAK as u8);
         }
-        if self.svgs == 0 {
-            return self.html_tag();
+        if self.svgs > 0 {
+            self.svg_tag();
+            return None;
         }
-        self.svg_tag();
-        None
+        let state = self.html_tag();
+        *self.at_rest = breaks && state.is_none() && self.templates == 0 && self.svgs == 0;
+        state
+    }
+
+    fn init_comment(&mut self) {
+        *self.at_rest = false;
+    }
+
+    fn init_doctype(&mut self) {
+        *self.at_rest = false;
+    }
+
+    fn init_processing_instruction(&mut self) {
+        *self.at_rest = false;
     }
 
     fn init_start_tag(&mut self) {
@@ -155,13 +180,11 @@ impl Emitter for Collector<'_> {
     fn set_last_start_tag(&mut self, _: Option<&[u8]>) {}
     fn emit_eof(&mut self) {}
     fn emit_error(&mut self, _: Error) {}
-    fn init_comment(&mut self) {}
     fn push_comment(&mut self, _: &[u8]) {}
     fn emit_current_comment(&mut self) {}
     fn init_attribute(&mut self) {}
     fn push_attribute_name(&mut self, _: &[u8]) {}
     fn push_attribute_value(&mut self, _: &[u8]) {}
-    fn init_doctype(&mut self) {}
     fn push_doctype_name(&mut self, _: &[u8]) {}
     fn set_force_quirks(&mut self) {}
     fn set_doctype_public_identifier(&mut self, _: &[u8]) {}
@@ -169,7 +192,6 @@ impl Emitter for Collector<'_> {
     fn push_doctype_public_identifier(&mut self, _: &[u8]) {}
     fn push_doctype_system_identifier(&mut self, _: &[u8]) {}
     fn emit_current_doctype(&mut self) {}
-    fn init_processing_instruction(&mut self) {}
     fn push_processing_instruction_target(&mut self, _: &[u8]) {}
     fn push_processing_instruction_data(&mut self, _: &[u8]) {}
     fn emit_current_processing_instruction(&mut self) {}

@@ -1,10 +1,20 @@
-use observer_hub::fields::PageFacts;
+use observer_hub::{
+    crypto::Digest,
+    fields::{PageCache, PageFacts},
+};
 use proptest::prelude::*;
 
 use crate::support::shared_data;
 
 fn words(body: impl AsRef<[u8]>, content_type: &str) -> Option<u32> {
-    PageFacts::of(body.as_ref(), content_type, 200).words
+    facts(body.as_ref(), content_type, &PageCache::default()).words
+}
+
+/// As the hub finds them, which must be as the plain rule does.
+fn facts(body: &[u8], content_type: &str, pages: &PageCache) -> PageFacts {
+    let facts = pages.facts(Digest::of(body), body, content_type, 200);
+    assert_eq!(facts, PageFacts::of(body, content_type, 200));
+    facts
 }
 
 #[test]
@@ -48,8 +58,37 @@ fn piece() -> impl Strategy<Value = (String, String)> {
     ]
 }
 
+/// Markup that opens and closes at random, with enough filler before some tags to have the page cut there.
+fn tag_soup() -> impl Strategy<Value = String> {
+    let opening =
+        "<!--|<!x |<!DOCTYPE |<\\?x |<\\?x|<\\?xml |<!\\[CDATA\\[|<a title=|<p title='|<|</|</>|&am|\r|\u{feff}";
+    prop_oneof![
+        4 => "w?</(div|p|li|tr)>w?",
+        3 => ("</?(p|b|svg)>|w|", opening, any::<bool>()).prop_map(|(tag, opening, is_open)| {
+            format!("{}{tag}{}</div>w", "w".repeat(4096), if is_open { &*opening } else { "" })
+        }),
+        2 => "</?(script|style|title|textarea|xmp|template|svg|desc|foreignObject|b|button)/?>",
+        2 => "-->|\\]\\]>|'>|</script>|</svg>|</template>| w |中",
+        1 => opening,
+    ]
+}
+
 proptest! {
     #![proptest_config(super::seeded())]
+
+    #[test]
+    fn a_page_that_comes_again_with_changes_is_counted_as_if_it_were_new(
+        mut parts in prop::collection::vec(tag_soup(), 1..14),
+        changes in prop::collection::vec((any::<prop::sample::Index>(), tag_soup()), 3),
+    ) {
+        let pages = PageCache::default();
+        for (place, part) in changes {
+            parts.insert(place.index(parts.len()), part);
+            let html = parts.concat();
+            let found = pages.facts(Digest::of(&html), html.as_bytes(), "", 403);
+            prop_assert_eq!(found, PageFacts::of(html.as_bytes(), "", 403));
+        }
+    }
 
     #[test]
     fn the_count_is_what_the_plain_rule_gives(pieces in prop::collection::vec(piece(), 0..60)) {
@@ -67,8 +106,8 @@ fn real_pages_are_within_one_percent_and_none_is_a_block() {
         serde_json::from_slice(&std::fs::read(shared_data("pages/words.json")).unwrap()).unwrap();
     assert!(expected.len() > 40);
     for (name, count) in expected {
-        let facts =
-            PageFacts::of(&std::fs::read(shared_data("pages").join(&name)).unwrap(), "text/html; charset=utf-8", 200);
+        let page = std::fs::read(shared_data("pages").join(&name)).unwrap();
+        let facts = facts(&page, "text/html; charset=utf-8", &PageCache::default());
         assert!(facts.words.unwrap().abs_diff(count) * 100 <= count && facts.blocker.is_none(), "{name}: {facts:?}");
     }
 }
