@@ -87,7 +87,6 @@ impl Hub {
 
     /// `address` is none for the hub's own scans.
     pub async fn submit(self: &Arc<Self>, wire: Bytes, address: Option<IpAddr>) -> Result<Acceptance, Refusal> {
-        self.node.check_space()?;
         let size = wire.len();
         let submission = self.work_on(size, move || Submission::from_message(Message::parse(&wire)?)).await?;
         let (key, token) = self.signer(&submission).await?;

@@ -73,7 +73,7 @@ pub struct Hub {
 impl Hub {
     pub fn new(node: Arc<Node>, options: Options) -> Arc<Self> {
         Arc::new(Self {
-            writer: Writer::start(node.store.clone()),
+            writer: Writer::start(node.store.clone(), node.disk_reserve),
             node,
             options,
             pages: PageCache::default(),

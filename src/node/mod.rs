@@ -40,9 +40,9 @@ pub struct Node {
     pub public_url: Url,
     pub clock: Clock,
     pub limits: Limits,
+    pub disk_reserve: u64,
     /// Names this process in leases.
     holder: String,
-    disk_reserve: u64,
     cores: Cores,
     last_checkpoint: Mutex<Option<(u64, Arc<str>)>>,
     notices: Mutex<Vec<&'static str>>,
@@ -57,9 +57,10 @@ impl Node {
             None => key_file::load_or_create(key_path)?,
         };
         store.bind_key(&key.public()).await?;
+        let store = Arc::new(store);
         store.finish_crawls().await?;
         Ok(Arc::new(Self {
-            store: store.into(),
+            store,
             key,
             public_url: settings.public_url,
             limits: Limits::new(settings.rate_limits, settings.clock.clone()),

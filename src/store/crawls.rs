@@ -5,11 +5,17 @@
 //! 3. The pieces go into the log one at a time, with readings between them. Its namespaces read as they did before.
 //! 4. One small transaction shows it all.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
+
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::{
-    Document, Error, Health, Result, Store, dedi::CURRENT, packing, sources::Original, sql::Json,
-    transaction::Transaction,
+    Document, Error, Health, Result, Store,
+    dedi::{CURRENT, with_leaves},
+    packing,
+    sources::Original,
+    sql::{Connection, Json},
+    transaction::{Bulk, Transaction},
 };
 use crate::{
     canonical::to_json,
@@ -67,7 +73,7 @@ impl Crawl {
 
 impl Store {
     /// From here until it is taken in, nothing else changes what is mirrored from the domain.
-    pub async fn begin_crawl(&self, domain: &str) -> Result<Crawl> {
+    pub async fn begin_crawl(self: &Arc<Self>, domain: &str) -> Result<Crawl> {
         self.finish_crawl(domain).await?;
         let mut tx = self.begin().await?;
         let turn = tx.head.version;
@@ -86,7 +92,7 @@ impl Store {
         found.map(|_| tx).ok_or_else(|| Error::Unusable("another crawl or a new pin came in between".into()))
     }
 
-    pub async fn ingest(&self, mut crawl: Crawl, pin: Vec<Change>, now: Timestamp) -> Result<()> {
+    pub async fn ingest(self: &Arc<Self>, mut crawl: Crawl, pin: Vec<Change>, now: Timestamp) -> Result<()> {
         self.check_owners(&crawl).await?;
         self.set_aside(&mut crawl).await?;
 
@@ -138,7 +144,7 @@ impl Store {
     }
 
     /// Finishes those that were committed by a process that then stopped.
-    pub async fn finish_crawls(&self) -> Result<()> {
+    pub async fn finish_crawls(self: &Arc<Self>) -> Result<()> {
         let committed = sqlx::query_scalar::<_, String>("SELECT domain FROM dedi_crawls WHERE committed = 1");
         for domain in committed.fetch_all(&self.readers).await? {
             self.finish_crawl(&domain).await?;
@@ -147,20 +153,26 @@ impl Store {
     }
 
     /// Any number of processes may do this at once: a piece is logged by the one that removes it.
-    async fn finish_crawl(&self, domain: &str) -> Result<()> {
-        let next = "SELECT number, at, packed FROM dedi_pieces JOIN dedi_crawls USING (domain)
-                    WHERE domain = $1 AND committed = 1 ORDER BY number LIMIT 1";
-        while let Some(row) = sqlx::query_as(next).bind(domain).fetch_optional(&self.readers).await? {
-            let (number, at, packed): (i64, Timestamp, Vec<u8>) = row;
-            let steps = serde_json::from_slice(&packing::unpack(&packed)?)
-                .map_err(|error| Error::Damaged(format!("a piece of the crawl of {domain} cannot be read: {error}")))?;
-            let mut tx = self.begin().await?;
-            if tx.remove_piece(number).await? {
-                tx.put_versions(steps, at).await?;
-                tx.commit().await?;
-            }
+    async fn finish_crawl(self: &Arc<Self>, domain: &str) -> Result<()> {
+        let mut next = self.open_piece(domain, -1).await?;
+        while let Some((number, opening)) = next {
+            next = self.open_piece(domain, number).await?;
+            self.make(opening.await.map_err(|_| sqlx::Error::WorkerCrashed)??).await?;
         }
         self.show_crawl(domain).await
+    }
+
+    /// Starts unpacking the first committed piece after a number, so that it is ready when the one before is logged.
+    async fn open_piece(&self, domain: &str, after: i64) -> Result<Option<(i64, JoinHandle<Result<Piece>>)>> {
+        let select = "SELECT number, at, packed FROM dedi_pieces JOIN dedi_crawls USING (domain)
+                      WHERE domain = $1 AND committed = 1 AND number > $2 ORDER BY number LIMIT 1";
+        let row = sqlx::query_as(select).bind(domain).bind(after).fetch_optional(&self.readers).await?;
+        let open = |number, at, packed: Vec<u8>| {
+            let steps = serde_json::from_slice(&packing::unpack(&packed)?);
+            let damaged = |error| Error::Damaged(format!("a piece of a crawl cannot be read: {error}"));
+            Ok(Piece { number, at, steps: with_leaves(steps.map_err(damaged)?, at) })
+        };
+        Ok(row.map(|(number, at, packed)| (number, spawn_blocking(move || open(number, at, packed)))))
     }
 
     async fn show_crawl(&self, domain: &str) -> Result<()> {
@@ -178,9 +190,28 @@ impl Store {
     }
 }
 
-impl Transaction {
+/// One that is ready to be logged.
+struct Piece {
+    number: i64,
+    at: Timestamp,
+    steps: Vec<(Step, Vec<u8>)>,
+}
+
+impl Bulk for Piece {
+    type Output = ();
+
+    async fn make(self, _: &Store, mut tx: Transaction<impl Connection>) -> Result<()> {
+        if !tx.remove_piece(self.number).await? {
+            return Ok(());
+        }
+        tx.put_versions(self.steps, self.at).await?;
+        tx.commit().await
+    }
+}
+
+impl<C: Connection> Transaction<C> {
     async fn remove_piece(&mut self, number: i64) -> Result<bool> {
-        let delete = sqlx::query("DELETE FROM dedi_pieces WHERE number = $1").bind(number);
-        Ok(delete.execute(&mut *self.db).await?.rows_affected() == 1)
+        let delete = "DELETE FROM dedi_pieces WHERE number IN {list} RETURNING number";
+        Ok(!self.db.fetch_rows::<(i64,), _>(delete, vec![(number,)]).await?.is_empty())
     }
 }

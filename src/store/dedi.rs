@@ -4,7 +4,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::{
     Error, Result, Store,
-    sql::{containing, folded},
+    sql::{Connection, containing, folded},
     transaction::Transaction,
 };
 use crate::{
@@ -186,6 +186,12 @@ impl Store {
     }
 }
 
+/// The part of logging them that needs no lock.
+pub(super) fn with_leaves(steps: Vec<Step>, now: Timestamp) -> Vec<(Step, Vec<u8>)> {
+    let leaves: Vec<_> = steps.iter().map(|step| step.change.leaf(now).to_bytes()).collect();
+    steps.into_iter().zip(leaves).collect()
+}
+
 impl Transaction {
     /// Logs those of a few changes that differ from what is current, and gives how many did.
     pub(super) async fn publish(&mut self, changes: Vec<Change>, now: Timestamp) -> Result<usize> {
@@ -195,13 +201,15 @@ impl Transaction {
         }
         let steps = crate::dedi::steps(changes, current);
         let count = steps.len();
-        self.put_versions(steps, now).await.map(|()| count)
+        self.put_versions(with_leaves(steps, now), now).await.map(|()| count)
     }
+}
 
-    pub(super) async fn put_versions(&mut self, steps: Vec<Step>, now: Timestamp) -> Result<()> {
+impl<C: Connection> Transaction<C> {
+    pub(super) async fn put_versions(&mut self, mut steps: Vec<(Step, Vec<u8>)>, now: Timestamp) -> Result<()> {
         let (mut rows, mut replaced) = (Vec::new(), Vec::new());
-        for step in &steps {
-            let leaf = self.append(&step.change.leaf(now))?;
+        for (step, leaf) in &mut steps {
+            let leaf = self.append_bytes(std::mem::take(leaf))?;
             replaced.extend(step.replaces.map(|old| (old, leaf, now)));
             let Change { path, state, created_by, content } = &step.change;
             let names = [&path.namespace, &path.registry, &path.record].map(String::as_bytes);
@@ -222,7 +230,7 @@ impl Transaction {
         let replace = "WITH replaced (was, leaf_now, at) AS (VALUES {rows})
                        UPDATE dedi_versions SET replaced_by = replaced.leaf_now, replaced_at = replaced.at
                        FROM replaced WHERE leaf = replaced.was";
-        self.dialect.many(replace, replaced).execute(&mut self.db).await?;
-        self.dialect.many("INSERT INTO dedi_versions VALUES {rows}", rows).execute(&mut self.db).await
+        self.db.write_rows(replace, replaced).await?;
+        self.db.write_rows("INSERT INTO dedi_versions VALUES {rows}", rows).await
     }
 }

@@ -1,4 +1,4 @@
-//! SQLite without sqlx, for the two things that happen most: reading the head, and committing readings.
+//! SQLite without sqlx, for what happens most: reading the head, and committing readings and crawled records.
 //!
 //! sqlx hands each statement and each row between threads, which costs more than SQLite's own work on them.
 

@@ -1,6 +1,8 @@
 //! A change to the store, made under the head's lock and committed together with its leaves.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::{runtime::Handle, task::spawn_blocking};
 
 use super::{
     Error, Head, Proved, Result, Store,
@@ -26,13 +28,32 @@ pub(super) struct Transaction<C = Pooled> {
     edge_before: Frontier,
 }
 
+/// A change of many rows, written for either kind of connection.
+pub(super) trait Bulk: Send + 'static {
+    type Output: Send;
+
+    async fn make(self, store: &Store, tx: Transaction<impl Connection>) -> Result<Self::Output>;
+}
+
 impl Store {
+    /// On SQLite the whole of it runs on one thread, through [`Local`](super::local::Local).
+    pub(super) async fn make<B: Bulk>(self: &Arc<Self>, change: B) -> Result<B::Output> {
+        let Some(local) = self.local_writer.clone() else { return change.make(self, self.begin().await?).await };
+        // This process's other writes queue for that connection, so holding it keeps everyone's turn.
+        let (_turn, store) = (self.writer.acquire().await?, self.clone());
+        let make = move || {
+            local
+                .write(|db| Handle::current().block_on(async { change.make(&store, store.lock_head(db).await?).await }))
+        };
+        spawn_blocking(make).await.map_err(|_| sqlx::Error::WorkerCrashed)?
+    }
+
     /// Until the transaction ends nobody else writes, and the catalog is exact.
     pub(super) async fn begin(&self) -> Result<Transaction> {
         self.lock_head(self.writer.begin().await?).await
     }
 
-    pub(super) async fn lock_head<C: Connection>(&self, mut db: C) -> Result<Transaction<C>> {
+    async fn lock_head<C: Connection>(&self, mut db: C) -> Result<Transaction<C>> {
         let lock =
             "UPDATE head SET version = version + {rows} RETURNING version, catalog_version, size, frontier, state";
         let (version, catalog_version, size, frontier, state): (i64, i64, i64, Vec<u8>, String) =

@@ -6,13 +6,14 @@ use std::{
 };
 
 use rusqlite::ErrorCode::ConstraintViolation;
-use tokio::{
-    runtime::Handle,
-    sync::{mpsc, oneshot},
-};
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Error, Proof, Proved, Result, Store, bodies::Attached, packing::Packed, sql::Connection, transaction::Transaction,
+    Error, Proof, Proved, Result, Store,
+    bodies::Attached,
+    packing::Packed,
+    sql::Connection,
+    transaction::{Bulk, Transaction},
 };
 use crate::{
     canonical::to_json,
@@ -48,10 +49,10 @@ struct Job {
 pub struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
-    /// The writer's task ends when this is dropped and the queue is empty.
-    pub fn start(store: Arc<Store>) -> Self {
+    /// The writer's task ends when this is dropped and the queue is empty. It leaves `reserve` bytes of disk free.
+    pub fn start(store: Arc<Store>, reserve: u64) -> Self {
         let (sender, queue) = mpsc::channel(QUEUE);
-        tokio::spawn(store.write_all(queue));
+        tokio::spawn(store.write_all(queue, reserve));
         Self(sender)
     }
 
@@ -79,7 +80,7 @@ impl Store {
         }
     }
 
-    async fn write_all(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
+    async fn write_all(self: Arc<Self>, mut queue: mpsc::Receiver<Job>, reserve: u64) {
         let mut waiting = Vec::new();
         while !waiting.is_empty() || queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
             // Requests that are ready to run get to join the batch. With none, this costs nothing.
@@ -95,8 +96,11 @@ impl Store {
             let mut seen = HashSet::new();
             let is_first =
                 |job: &mut Job| seen.insert((job.prepared.target_id, job.prepared.reading.observer_id.clone()));
-            let batch = waiting.extract_if(.., is_first).collect();
-            self.write_batch(batch).await;
+            let batch: Vec<Job> = waiting.extract_if(.., is_first).collect();
+            match self.check_space(reserve) {
+                Ok(()) => self.write_batch(batch).await,
+                Err(refusal) => batch.into_iter().for_each(|job| drop(job.reply.send(Err(refusal.clone())))),
+            }
         }
     }
 
@@ -124,16 +128,7 @@ impl Store {
     }
 
     async fn commit_readings(self: &Arc<Self>, batch: &[Job]) -> Result<Vec<Answer>> {
-        let batch: Vec<_> = batch.iter().map(|job| job.prepared.clone()).collect();
-        let Some(local) = self.local_writer.clone() else { return self.put_batch(self.begin().await?, &batch).await };
-        // This process's other writes queue for that connection, so holding it keeps everyone's turn.
-        let (_turn, store) = (self.writer.acquire().await?, self.clone());
-        let commit = move || {
-            local.write(|db| {
-                Handle::current().block_on(async { store.put_batch(store.lock_head(db).await?, &batch).await })
-            })
-        };
-        tokio::task::spawn_blocking(commit).await.map_err(|_| sqlx::Error::WorkerCrashed)?
+        self.make(batch.iter().map(|job| job.prepared.clone()).collect::<Vec<_>>()).await
     }
 
     async fn put_batch(&self, mut tx: Transaction<impl Connection>, batch: &[Arc<Prepared>]) -> Result<Vec<Answer>> {
@@ -177,6 +172,14 @@ impl Store {
         let catalog = self.catalog();
         catalog.check_standing(&reading.observer_id)?;
         catalog.watched_target(&reading.url).map(drop)
+    }
+}
+
+impl Bulk for Vec<Arc<Prepared>> {
+    type Output = Vec<Answer>;
+
+    async fn make(self, store: &Store, tx: Transaction<impl Connection>) -> Result<Vec<Answer>> {
+        store.put_batch(tx, &self).await
     }
 }
 
