@@ -147,7 +147,7 @@ enum ObserverAction {
 }
 
 async fn list_observers(store: &Store, json: bool) -> anyhow::Result<()> {
-    let observers: Vec<_> = store.catalog().observers_after("").cloned().collect();
+    let observers: Vec<_> = store.catalog().observers().cloned().collect();
     let entries = directory_entries(store, &observers).await?;
     if json {
         return Ok(output::json(&entries)?);

@@ -51,7 +51,7 @@ pub struct Directory {
     responses((status = OK, body = Directory)),
 )]
 pub async fn directory(State(web): State<Arc<Web>>, Query(paging): Query<Paging>) -> Reply {
-    let (page, next) = web.hub.observers(&paging.after, paging.size(), |_| true).await?;
+    let (page, next) = web.hub.observers("", &paging.after, paging.size(), |_| true).await?;
     let observers = directory_entries(&web.hub.node.store, &page).await?;
     Ok(reply::public_json(&Directory { kind: "crawlcheck-observer-directory", v: 1, observers, next }))
 }
@@ -99,7 +99,7 @@ fn mesh_observer(observer: &Arc<Observer>) -> Option<MeshObserver<'_>> {
     get, path = "/api/v1/observers/mesh", tag = "Directory", params(Paging), responses((status = OK, body = Mesh)),
 )]
 async fn mesh(State(web): State<Arc<Web>>, Query(paging): Query<Paging>) -> Reply {
-    let (page, next) = web.hub.observers(&paging.after, paging.size(), |observer| observer.site.is_some()).await?;
+    let (page, next) = web.hub.observers("", &paging.after, paging.size(), |observer| observer.site.is_some()).await?;
     let (census, observers) = (web.hub.census(), page.iter().filter_map(mesh_observer).collect());
     let (site_observers, networks) = (census.site_observers(), &census.mesh);
     Ok(reply::public_json(&Mesh { kind: "crawlcheck-observer-mesh", v: 1, site_observers, networks, observers, next }))

@@ -74,7 +74,6 @@ struct Sheet {
 #[derive(Clone)]
 struct Rendered {
     json: Bytes,
-    /// Of all but `log_size`.
     digest: Digest,
     log_size: i64,
     newest_leaf: Option<i64>,
@@ -135,6 +134,17 @@ impl View {
 
     pub fn json(&self, after: Option<&str>, page_size: usize) -> Vec<u8> {
         to_json(&self.table().answer(&self.subject, &self.basis, self.log_size as u64, after, page_size))
+    }
+
+    /// Changes when the answer does, `log_size` aside, and is far less to hash. The listed readings fix their history.
+    fn digest(&self) -> Digest {
+        let given = (env!("CARGO_PKG_VERSION"), &self.subject, self.basis.profile_sha256, self.basis.window);
+        let mut inputs = to_json(&given);
+        for listed in &self.listed {
+            inputs.extend(listed.reading.sha256.0);
+            inputs.extend([listed.status as u8, listed.trusted.into(), listed.excluded.map_or(0, |why| why as u8 + 1)]);
+        }
+        Digest::of(inputs)
     }
 
     pub(super) fn keep_counted(&mut self) {
@@ -249,15 +259,13 @@ impl Hub {
             },
             None => {
                 let view = self.view_of(target, sheet, Window::Usual).await?;
-                let (json, catalog_version, lapses_at) =
-                    (view.json(None, PAGE_SIZE), view.catalog_version, view.lapses_at());
                 Rendered {
-                    digest: Digest::of(stem(&json)),
-                    json: json.into(),
+                    json: view.json(None, PAGE_SIZE).into(),
+                    digest: view.digest(),
                     log_size,
                     newest_leaf,
-                    catalog_version,
-                    lapses_at,
+                    catalog_version: view.catalog_version,
+                    lapses_at: view.lapses_at(),
                 }
             }
         };

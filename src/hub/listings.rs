@@ -110,7 +110,7 @@ impl Census {
     fn of(catalog: &Catalog) -> Self {
         let (mut census, mut networks) =
             (Self { catalog_version: catalog.version, ..Self::default() }, BTreeMap::new());
-        for observer in catalog.observers_after("").filter(|observer| observer.status == Status::Active) {
+        for observer in catalog.observers().filter(|observer| observer.status == Status::Active) {
             let network = &observer.arrived_from;
             census.active += 1;
             networks.entry(network.asn).or_insert_with(|| (network.clone(), 0)).1 += 1;
@@ -163,6 +163,7 @@ impl Hub {
         } else {
             url::Host::parse(search).map_or(search.into(), |host| host.to_string())
         };
+        self.node.store.sync().await?;
         let mut sites =
             self.node.store.sites(&search, after.as_ref().map(|(state, url)| (*state, &**url)), count + 1).await?;
         self.node.store.sync().await?;
@@ -186,9 +187,10 @@ impl Hub {
         Ok(SiteList { ok: true, sites, next })
     }
 
-    /// A page of the observers that `wanted` picks, and the `after` of the next page.
+    /// A page of the observers that `search` finds and `wanted` picks, and the `after` of the next page.
     pub async fn observers(
         &self,
+        search: &str,
         after: &str,
         count: usize,
         wanted: impl Fn(&Observer) -> bool,
@@ -198,7 +200,7 @@ impl Hub {
             .node
             .store
             .catalog()
-            .observers_after(after)
+            .observers_holding(search, after)
             .filter(|observer| wanted(observer))
             .take(count + 1)
             .cloned()

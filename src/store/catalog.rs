@@ -7,7 +7,12 @@ use std::{
     time::Duration,
 };
 
-use super::{Error, Result, Store, sql::Json};
+use memchr::memmem;
+
+use super::{
+    Error, Result, Store,
+    sql::{Json, folded},
+};
 use crate::protocol::{Code, Observer, PRIMARY, Profile, Refusal, Status, TargetUrl};
 
 #[derive(Debug)]
@@ -26,7 +31,10 @@ pub struct Catalog {
     watched: usize,
     by_url: HashMap<String, usize>,
     by_domain: HashMap<String, Vec<usize>>,
-    observers: BTreeMap<String, Arc<Observer>>,
+    /// Every URL as it is searched, a line for each, and where each line ends.
+    folded_urls: (String, Vec<usize>),
+    /// Each with its text as it is searched.
+    observers: BTreeMap<String, (Arc<Observer>, String)>,
 }
 
 impl Default for Catalog {
@@ -39,6 +47,7 @@ impl Default for Catalog {
             watched: 0,
             by_url: HashMap::new(),
             by_domain: HashMap::new(),
+            folded_urls: Default::default(),
             observers: BTreeMap::new(),
         }
     }
@@ -81,9 +90,18 @@ impl Catalog {
         if own.is_empty() || !is_watched(&own) && is_watched(&twin) { twin } else { own }
     }
 
+    /// The id of a target for each time that `part` is in its URL, in any letter case.
+    pub(super) fn targets_holding(&self, part: &str, at_most: usize) -> Vec<usize> {
+        let ((urls, ends), part) = (&self.folded_urls, folded(part));
+        memmem::find_iter(urls.as_bytes(), &part)
+            .take(at_most)
+            .map(|at| ends.partition_point(|&end| end <= at))
+            .collect()
+    }
+
     /// The observer whose id is this one in any letter case.
     pub fn namesake(&self, observer_id: &str) -> Option<&Arc<Observer>> {
-        self.observers.get(observer_id).or_else(|| self.observers.get(&Observer::folded(observer_id)))
+        Some(&self.observers.get(observer_id).or_else(|| self.observers.get(&Observer::folded(observer_id)))?.0)
     }
 
     pub fn observer(&self, observer_id: &str) -> Result<&Arc<Observer>, Refusal> {
@@ -102,8 +120,15 @@ impl Catalog {
     }
 
     /// In the order of their ids, letter case aside.
-    pub fn observers_after(&self, after: &str) -> impl Iterator<Item = &Arc<Observer>> + use<'_> {
-        self.observers.range((Bound::Excluded(Observer::folded(after)), Bound::Unbounded)).map(|(_, observer)| observer)
+    pub fn observers(&self) -> impl Iterator<Item = &Arc<Observer>> {
+        self.observers.values().map(|(observer, _)| observer)
+    }
+
+    /// Those after an id whose name, operator, networks or site hold `part`, in the same order.
+    pub fn observers_holding(&self, part: &str, after: &str) -> impl Iterator<Item = &Arc<Observer>> + use<'_> {
+        let (part, after) = (folded(part), Bound::Excluded(Observer::folded(after)));
+        let later = self.observers.range((after, Bound::Unbounded));
+        later.filter(move |(_, (_, text))| text.contains(&part)).map(|(_, (observer, _))| observer)
     }
 
     pub fn observer_count(&self) -> usize {
@@ -119,6 +144,13 @@ impl Catalog {
         self.namesake(observer_id).map_or((Status::Active, false), |observer| (observer.status, observer.trusted))
     }
 
+    fn put_observer(&mut self, folded_id: String, observer: Arc<Observer>) {
+        let Observer { observer_id, operator, network, arrived_from, site, .. } = &*observer;
+        let site = site.as_ref().map_or("", TargetUrl::site);
+        let text = folded(&format!("{observer_id}\n{operator}\n{}\n{arrived_from}\n{site}", network.text()));
+        self.observers.insert(folded_id, (observer, text));
+    }
+
     fn put_target(&mut self, target: Target) -> Result<()> {
         let id = target.id as usize;
         self.watched += usize::from(target.watched);
@@ -128,6 +160,9 @@ impl Catalog {
         } else if id == self.targets.len() {
             self.by_url.insert(target.url.to_string(), id);
             self.by_domain.entry(target.url.domain().into()).or_default().push(id);
+            let (urls, ends) = &mut self.folded_urls;
+            urls.extend([&folded(target.url.as_str()), "\n"]);
+            ends.push(urls.len());
             self.targets.push(target.into());
         } else {
             return Err(Error::Damaged(format!("the target before {} is missing", target.url)));
@@ -166,7 +201,7 @@ impl Store {
 
         let mut catalog = self.catalog.write().unwrap_or_else(PoisonError::into_inner);
         targets.into_iter().try_for_each(|target| catalog.put_target(target))?;
-        catalog.observers.extend(observers.into_iter().map(|(id, Json(observer))| (id, observer)));
+        observers.into_iter().for_each(|(id, Json(observer))| catalog.put_observer(id, observer));
         (catalog.version, catalog.profile) = (version, profile.into());
         catalog.interval = Duration::from_millis(interval as u64);
         Ok(())

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use sqlx::AssertSqlSafe;
 
 use super::{
     Result, Store,
@@ -17,6 +18,8 @@ use crate::{
 /// Bounds one round of assessment, and so one transaction.
 const LEAVES_PER_ROUND: i64 = 8192;
 const LAPSED_PER_ROUND: i64 = 256;
+/// With more matches than this, a walk in the list's order soon fills a page.
+const FEW_MATCHES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Assessment {
@@ -135,11 +138,18 @@ impl Store {
 
     /// Watched sites whose URL holds `search`, trouble first, after the one with this state and URL.
     pub async fn sites(&self, search: &str, after: Option<(State, &str)>, count: usize) -> Result<Vec<Site>> {
-        let select = "SELECT target_id, assessment FROM sites WHERE (trouble, url) > ($1, $2)
-                      AND lower(url) LIKE $3 ESCAPE '!' ORDER BY trouble, url LIMIT $4";
+        let found = self.catalog().targets_holding(search, FEW_MATCHES);
+        let are_few = !search.is_empty() && found.len() < FEW_MATCHES;
+        let ids = || found.iter().map(|id| format!(",{id}")).collect::<String>();
+        let among = if are_few { format!("AND target_id IN (-1{})", ids()) } else { String::new() };
+        let select = format!(
+            "SELECT target_id, assessment FROM sites WHERE (trouble, url) > ($1, $2)
+             AND lower(url) LIKE $3 ESCAPE '!' {among} ORDER BY trouble, url LIMIT $4"
+        );
         let (trouble, url) = after.map_or((-1, ""), |(state, url)| (state as i64, url));
-        let select = sqlx::query_as(select).bind(trouble).bind(url).bind(containing(search)).bind(count as i64);
-        Ok(select.fetch_all(&self.readers).await?.into_iter().map(site).collect())
+        let select = sqlx::query_as(AssertSqlSafe(select)).persistent(!are_few).bind(trouble).bind(url);
+        let rows = select.bind(containing(search)).bind(count as i64).fetch_all(&self.readers).await?;
+        Ok(rows.into_iter().map(site).collect())
     }
 
     /// Newest first, of one target or of all.

@@ -13,7 +13,7 @@ use crate::{
         extract::{Path, Query},
     },
     hub::{DirectoryEntry, directory_entries, site_path},
-    protocol::{Observer, Refusal},
+    protocol::Refusal,
     store::Listing,
     text,
 };
@@ -23,14 +23,6 @@ const NETWORKS_SHOWN: usize = 12;
 const MIRRORED_SHOWN: i64 = 20;
 const RECENT_READINGS: usize = 20;
 const HEADINGS: [&str; 6] = ["Observer", "Status", "Declared network", "Observed network", "Readings", "Last reading"];
-
-fn matches(observer: &Observer, search: &str) -> bool {
-    let holds = |text: &str| text.to_lowercase().contains(search);
-    search.is_empty()
-        || [&observer.observer_id, &observer.operator, observer.network.text()].into_iter().any(holds)
-        || holds(&observer.arrived_from.to_string())
-        || observer.site.as_ref().is_some_and(|site| holds(site.site()))
-}
 
 fn site_claim(entry: &DirectoryEntry) -> Markup {
     html! {
@@ -77,11 +69,9 @@ async fn mirrored(web: &Web, search: &str) -> Result<Markup, Refusal> {
     get, path = "/observers", tag = "Pages", params(Search), responses((status = OK, content_type = "text/html")),
 )]
 pub async fn observers(State(web): State<Arc<Web>>, Query(Search { q, after }): Query<Search>) -> Reply {
-    let (node, search) = (&web.hub.node, q.trim().to_lowercase());
-    let (observers, next) = web
-        .hub
-        .observers(&after.unwrap_or_default(), OBSERVERS_ON_A_PAGE, |observer| matches(observer, &search))
-        .await?;
+    let (node, search) = (&web.hub.node, q.trim());
+    let (observers, next) =
+        web.hub.observers(search, &after.unwrap_or_default(), OBSERVERS_ON_A_PAGE, |_| true).await?;
     let (entries, now) = (directory_entries(&node.store, &observers).await?, node.clock.now());
     let census = web.hub.census();
     let main = html! {
@@ -150,7 +140,7 @@ pub async fn observers(State(web): State<Arc<Web>>, Query(Search { q, after }): 
             }
         }
     };
-    Ok(page(&web.shared, "Observers", html! { (main) (mirrored(&web, &search).await?) }))
+    Ok(page(&web.shared, "Observers", html! { (main) (mirrored(&web, search).await?) }))
 }
 
 /// One observer: its key, its networks and its recent readings
