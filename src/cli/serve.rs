@@ -185,6 +185,7 @@ impl NodeFlags {
             let fetcher = Fetcher::new(if self.crawl_private { Guard::open() } else { Guard::default() }, None)?;
             Crawler::new(node.clone(), fetcher, listed).start(self.crawl_interval, &jobs);
         }
+        crate::mirror::finish_crawls(node.clone(), &jobs);
         jobs.spawn(http::serve(listener, router, node.clone(), self.trusted_proxy.clone(), jobs.stopping.clone()));
         Ok(Running { address, node, jobs })
     }

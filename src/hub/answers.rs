@@ -142,6 +142,8 @@ impl View {
         let mut inputs = to_json(&given);
         for listed in &self.listed {
             inputs.extend(listed.reading.sha256.0);
+            // After a restore, the same envelope can come again with other bodies or from elsewhere.
+            inputs.extend(listed.reading.received_at.0.to_le_bytes());
             inputs.extend([listed.status as u8, listed.trusted.into(), listed.excluded.map_or(0, |why| why as u8 + 1)]);
         }
         Digest::of(inputs)

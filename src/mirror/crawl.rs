@@ -1,6 +1,7 @@
 //! One crawl of one domain, and the record of how it went.
 
 use anyhow::anyhow;
+use bytesize::ByteSize;
 
 use super::{
     Crawler, SourceStatus,
@@ -19,15 +20,7 @@ const MAX_ERROR_CHARS: usize = 500;
 
 impl Crawler {
     pub(super) async fn crawl_and_note(&self, source: &Source) {
-        let crawl = async {
-            match self.crawl(source).await {
-                // The manifest may just have been re-issued.
-                Err(error) if error.is::<DigestMismatch>() => self.crawl(source).await,
-                outcome => outcome,
-            }
-        };
-        let too_slow = |_| Err(anyhow!("it took longer than {}", humantime::format_duration(CRAWL_TIME)));
-        let outcome = tokio::time::timeout(CRAWL_TIME, crawl).await.unwrap_or_else(too_slow);
+        let outcome = self.take_in(source).await;
         metrics::counter!("hub_crawls_total", "outcome" => if outcome.is_ok() { "done" } else { "failed" })
             .increment(1);
         let Err(error) = outcome else { return };
@@ -36,6 +29,21 @@ impl Crawler {
         if let Err(error) = self.note_failure(source.domain(), sentence, error.downcast().ok()).await {
             tracing::warn!("crawl {}: {error}", source.domain());
         }
+    }
+
+    async fn take_in(&self, source: &Source) -> anyhow::Result<()> {
+        let finish = || self.node.store.finish_crawl(source.domain(), self.node.disk_reserve);
+        let crawl = async {
+            match self.crawl(source).await {
+                // The manifest may just have been re-issued.
+                Err(error) if error.is::<DigestMismatch>() => self.crawl(source).await,
+                outcome => outcome,
+            }
+        };
+        let too_slow = |_| anyhow!("it took longer than {}", humantime::format_duration(CRAWL_TIME));
+        finish().await?;
+        tokio::time::timeout(CRAWL_TIME, crawl).await.map_err(too_slow)??;
+        Ok(finish().await?)
     }
 
     pub(super) async fn status(&self, domain: &str) -> crate::store::Result<SourceStatus> {
@@ -72,6 +80,9 @@ impl Crawler {
         let stored = store.documents(domain).await?;
         let (crawl, signer) = Harvest::new(self, source, &stored).gather(crawl).await?;
         let pin = signer.changes(domain, State::Live, &dedi::crawler_of(domain));
-        Ok(store.ingest(crawl, pin, self.node.clock.now()).await?)
+        let needed = ByteSize(crawl.disk_bytes());
+        let no_room = |_| anyhow!("it needs about {needed} of disk, and less than that is free beyond --min-free-disk");
+        store.check_space(self.node.disk_reserve.saturating_add(needed.0)).map_err(no_room)?;
+        Ok(store.commit_crawl(crawl, pin, self.node.clock.now()).await?)
     }
 }

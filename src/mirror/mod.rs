@@ -30,6 +30,14 @@ const MAX_LISTED: usize = 10_000;
 /// How often a replica that is not crawling looks whether it should take over.
 const STANDBY: Duration = Duration::from_secs(2);
 
+/// Every node does this, whether or not it crawls: the one that committed a crawl may never come back.
+pub fn finish_crawls(node: Arc<Node>, jobs: &Jobs) {
+    jobs.every("finishing crawls", STANDBY, move || {
+        let node = node.clone();
+        async move { node.store.finish_crawls(node.disk_reserve).await }
+    });
+}
+
 pub struct Crawler {
     pub node: Arc<Node>,
     fetcher: Fetcher,

@@ -57,10 +57,8 @@ impl Node {
             None => key_file::load_or_create(key_path)?,
         };
         store.bind_key(&key.public()).await?;
-        let store = Arc::new(store);
-        store.finish_crawls().await?;
         Ok(Arc::new(Self {
-            store,
+            store: store.into(),
             key,
             public_url: settings.public_url,
             limits: Limits::new(settings.rate_limits, settings.clock.clone()),

@@ -176,6 +176,7 @@ impl Store {
             file,
             catalog: Default::default(),
             refreshing: Default::default(),
+            logging_crawl: Default::default(),
             readings: Default::default(),
             bodies: Default::default(),
         };

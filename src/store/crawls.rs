@@ -1,7 +1,7 @@
 //! Takes a crawl in whole or not at all, without ever holding the head's lock for long.
 //!
 //! 1. Its versions are set aside in pieces, where no reader looks. A crash here leaves scraps for the next crawl to drop.
-//! 2. One small transaction commits it. After a crash from here on, the next start or crawl finishes it.
+//! 2. One small transaction commits it. Whatever stops it from here on, any node on the store will finish it.
 //! 3. The pieces go into the log one at a time, with readings between them. Its namespaces read as they did before.
 //! 4. One small transaction shows it all.
 
@@ -23,9 +23,11 @@ use crate::{
     timestamp::Timestamp,
 };
 
-/// A piece takes about ten milliseconds to log, and that is how long a reading waits.
+/// A reading waits for as long as a piece takes to log.
 const STEPS_IN_A_PIECE: usize = 1000;
 const BYTES_IN_A_PIECE: usize = 1 << 20;
+/// On disk a version's names stand in its row, its leaf and two indexes. This is more than all else beside its content.
+const ROW_BYTES: usize = 600;
 
 /// All that one crawl changes, packed so that a large one takes little memory.
 pub struct Crawl {
@@ -37,6 +39,7 @@ pub struct Crawl {
     originals: Vec<Original>,
     pieces: Vec<Vec<u8>>,
     open_piece: (Vec<Step>, usize),
+    disk_bytes: usize,
 }
 
 impl Crawl {
@@ -44,9 +47,15 @@ impl Crawl {
         &self.documents
     }
 
+    /// About how much the store will grow, erring upwards.
+    pub fn disk_bytes(&self) -> u64 {
+        self.disk_bytes as u64
+    }
+
     /// `original` is none when the store has those bytes already.
     pub fn add_document(&mut self, document: Document, original: Option<Original>) {
         self.documents.push(document);
+        self.disk_bytes += original.as_ref().map_or(0, |original| original.packed.len());
         self.originals.extend(original);
     }
 
@@ -56,6 +65,10 @@ impl Crawl {
             if !self.namespaces.contains(&step.change.path.namespace) {
                 self.namespaces.insert(step.change.path.namespace.clone());
             }
+            let Change { path, content, .. } = &step.change;
+            let names = path.namespace.len() + path.registry.len() + path.record.len();
+            // A row can leave half its page empty.
+            self.disk_bytes += ROW_BYTES + 2 * (content.text().len() + 5 * names);
             let (piece, bytes) = &mut self.open_piece;
             *bytes += step.change.content.text().len();
             piece.push(step);
@@ -72,9 +85,8 @@ impl Crawl {
 }
 
 impl Store {
-    /// From here until it is taken in, nothing else changes what is mirrored from the domain.
-    pub async fn begin_crawl(self: &Arc<Self>, domain: &str) -> Result<Crawl> {
-        self.finish_crawl(domain).await?;
+    /// The domain's last crawl must be finished. Until this one is, nothing else changes what is mirrored from it.
+    pub async fn begin_crawl(&self, domain: &str) -> Result<Crawl> {
         let mut tx = self.begin().await?;
         let turn = tx.head.version;
         let take = "INSERT INTO dedi_crawls VALUES ($1, $2, 0, 0, $3)
@@ -82,7 +94,7 @@ impl Store {
         sqlx::query(take).bind(domain).bind(turn).bind(&b""[..]).execute(&mut *tx.db).await?;
         tx.commit().await?;
         let (namespaces, documents, originals, pieces, open_piece) = Default::default();
-        Ok(Crawl { domain: domain.into(), turn, namespaces, documents, originals, pieces, open_piece })
+        Ok(Crawl { domain: domain.into(), turn, namespaces, documents, originals, pieces, open_piece, disk_bytes: 0 })
     }
 
     async fn begin_in_turn(&self, crawl: &Crawl) -> Result<Transaction> {
@@ -92,7 +104,7 @@ impl Store {
         found.map(|_| tx).ok_or_else(|| Error::Unusable("another crawl or a new pin came in between".into()))
     }
 
-    pub async fn ingest(self: &Arc<Self>, mut crawl: Crawl, pin: Vec<Change>, now: Timestamp) -> Result<()> {
+    pub async fn commit_crawl(&self, mut crawl: Crawl, pin: Vec<Change>, now: Timestamp) -> Result<()> {
         self.check_owners(&crawl).await?;
         self.set_aside(&mut crawl).await?;
 
@@ -105,9 +117,7 @@ impl Store {
         self.dialect.many(hold, held).execute(&mut tx.db).await?;
         let commit = sqlx::query("UPDATE dedi_crawls SET committed = 1, at = $1, documents = $2 WHERE domain = $3");
         commit.bind(now).bind(Json(&crawl.documents)).bind(&crawl.domain).execute(&mut *tx.db).await?;
-        tx.commit().await?;
-
-        self.finish_crawl(&crawl.domain).await
+        tx.commit().await
     }
 
     async fn check_owners(&self, crawl: &Crawl) -> Result<()> {
@@ -143,19 +153,27 @@ impl Store {
         Ok(())
     }
 
-    /// Finishes those that were committed by a process that then stopped.
-    pub async fn finish_crawls(self: &Arc<Self>) -> Result<()> {
-        let committed = sqlx::query_scalar::<_, String>("SELECT domain FROM dedi_crawls WHERE committed = 1");
-        for domain in committed.fetch_all(&self.readers).await? {
-            self.finish_crawl(&domain).await?;
+    /// Finishes those that a stop, a fault or a full disk left halfway.
+    pub async fn finish_crawls(self: &Arc<Self>, reserve: u64) -> Result<()> {
+        for domain in self.unfinished_crawls().await? {
+            self.finish_crawl(&domain, reserve).await?;
         }
         Ok(())
     }
 
+    async fn unfinished_crawls(&self) -> Result<Vec<String>> {
+        Ok(sqlx::query_scalar("SELECT domain FROM dedi_crawls WHERE committed = 1").fetch_all(&self.readers).await?)
+    }
+
     /// Any number of processes may do this at once: a piece is logged by the one that removes it.
-    async fn finish_crawl(self: &Arc<Self>, domain: &str) -> Result<()> {
+    pub async fn finish_crawl(self: &Arc<Self>, domain: &str, reserve: u64) -> Result<()> {
+        if self.unfinished_crawls().await?.iter().all(|unfinished| unfinished != domain) {
+            return Ok(());
+        }
+        let _alone = self.logging_crawl.lock().await;
         let mut next = self.open_piece(domain, -1).await?;
         while let Some((number, opening)) = next {
+            self.check_space(reserve)?;
             next = self.open_piece(domain, number).await?;
             self.make(opening.await.map_err(|_| sqlx::Error::WorkerCrashed)??).await?;
         }

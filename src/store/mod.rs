@@ -99,6 +99,8 @@ pub struct Store {
     origin: String,
     catalog: RwLock<Catalog>,
     refreshing: Mutex<()>,
+    /// One crawl is logged at a time, so that a reading waits for one piece at most.
+    logging_crawl: Mutex<()>,
     head: head::HeadReader,
     readings: readings::Cache,
     bodies: packing::Packer,

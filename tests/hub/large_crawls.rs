@@ -1,6 +1,9 @@
 //! A crawl of many pieces is taken in whole or not at all, and readings go in between.
 
-use observer_hub::timestamp::Clock;
+use observer_hub::{
+    dedi::{self, Change, Path},
+    timestamp::Clock,
+};
 
 use crate::support::{publisher::Publisher, *};
 
@@ -13,6 +16,11 @@ fn publish(publisher: &Publisher, n: i64, dropped: usize) {
     let names: Vec<String> = (dropped..RECORDS).map(|number| format!("{number:04}")).collect();
     let records: Vec<(&str, i64)> = names.iter().map(|name| (&**name, n)).collect();
     publisher.publish(&[publisher.file("observers", &records), publisher.file("second", &records)]);
+}
+
+async fn finished(storage: &Storage) {
+    let unfinished = async || storage.number("SELECT COUNT(*) FROM dedi_crawls WHERE committed = 1").await;
+    eventually("the crawl's end", async || (unfinished().await == 0).then_some(())).await;
 }
 
 /// What each kind of read says of the registry that is logged first.
@@ -32,7 +40,7 @@ async fn reads(hub: &Client) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn no_reader_sees_a_crawl_that_is_half_logged_and_the_next_start_finishes_it() {
+async fn no_reader_sees_a_crawl_that_is_half_logged_and_it_is_finished_unasked() {
     let (mut hub, publisher) = (TestHub::start(&[]).await, Publisher::start().await);
     let [a] = hub.observers().await;
     for (n, dropped, leaves) in [(1, 0, FIRST_CRAWL), (2, 1, 2 * RECORDS as u64)] {
@@ -49,13 +57,18 @@ async fn no_reader_sees_a_crawl_that_is_half_logged_and_the_next_start_finishes_
         a.at(&hub).sees(Page::usual()).await;
         hub.storage.assert_audit_passes().await;
 
-        hub.storage.execute("DROP INDEX obstacle").await;
+        // Nothing that keeps the crawl from ending keeps the hub from starting.
         hub = hub.restart(&[]).await;
+        assert_eq!(reads(&hub).await, before);
+
+        hub.storage.execute("DROP INDEX obstacle").await;
+        finished(&hub.storage).await;
         assert_eq!(hub.log_size().await, size + leaves + 1);
         assert_eq!(hub.get("/dedi/lookup/things/second/2499").await.ok()["data"]["details"]["n"], n);
         assert_eq!(hub.get("/dedi/query/things/observers").await.ok()["data"]["total_records"], RECORDS - dropped);
         assert_eq!(hub.get("/dedi/network").await.ok()["sources"][0]["last_error"], json!(null));
-        assert_eq!(hub.storage.number("SELECT COUNT(*) FROM dedi_originals").await, 3);
+        let originals = async || hub.storage.number("SELECT COUNT(*) FROM dedi_originals").await;
+        eventually("the old originals' removal", async || (originals().await == 3).then_some(())).await;
     }
     hub.storage.assert_audit_passes().await;
 }
@@ -97,6 +110,7 @@ async fn a_crawl_that_is_killed_at_any_stage_is_there_whole_or_not_at_all() {
         storage.assert_audit_passes().await;
 
         let hub = TestHub::start_on(storage, Clock::system(), &[]).await.unwrap();
+        finished(&hub.storage).await;
         let found = (hub.log_size().await, hub.get("/dedi/lookup/things/second/2499").await.status);
         assert!([(size, 404), (size + FIRST_CRAWL, 200)].contains(&found), "{stage}: {found:?}");
     }
@@ -120,4 +134,27 @@ async fn readings_are_logged_between_a_crawls_pieces_and_two_crawls_log_nothing_
                    AND leaf < (SELECT MAX(leaf) FROM dedi_versions WHERE folded_name = '2499')";
     assert!(hub.storage.number(between).await > 0);
     hub.storage.assert_audit_passes().await;
+}
+
+#[tokio::test]
+async fn a_crawl_takes_no_more_disk_than_it_asks_for_and_waits_while_there_is_none() {
+    for (name_bytes, content_bytes) in [(8, 1), (500, 1), (8, 2100)] {
+        let storage = Storage::on_sqlite();
+        let store = std::sync::Arc::new(storage.open().await.unwrap());
+        let size =
+            async || storage.number("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").await;
+        let record = |number| {
+            let path = Path::record("things", "list", &format!("{number:0name_bytes$}"));
+            Change::live(path, &dedi::crawler_of("things.example"), &"x".repeat(content_bytes))
+        };
+        let (before, mut crawl) = (size().await, store.begin_crawl("things.example").await.unwrap());
+        crawl.add_steps(dedi::steps((0..RECORDS).map(record).collect(), Vec::new()));
+        let asked = crawl.disk_bytes() as i64;
+        store.commit_crawl(crawl, Vec::new(), Clock::system().now()).await.unwrap();
+        assert_has(store.finish_crawls(u64::MAX).await.unwrap_err().to_string(), "disk is nearly full");
+        assert_eq!(store.sync().await.unwrap().size, 0);
+        store.finish_crawls(0).await.unwrap();
+        let taken = size().await - before;
+        assert!((asked / 3..asked).contains(&taken), "{name_bytes}, {content_bytes}: {taken} of {asked}");
+    }
 }
