@@ -1,8 +1,9 @@
 #!/usr/bin/env node
 // Loads a hub over loopback with signed readings of real pages, beside the baseline.
-//   load.mjs HUB --pages DIR [--baseline FILE] [--only a,b] [--scale 1] [--json]
+//   load.mjs HUB --pages DIR [--baseline FILE] [--only a,b] [--scale 1] [--runs 1] [--json]
 // The generator shares the machine, so requests are signed beforehand, and the figure to compare is the server's CPU time
-// per request. Each workload gets a fresh store and a warm-up. Any answer but 200 stops the run. Linux only.
+// per request. Each workload gets a fresh store and a warm-up. With several runs, the hubs take turns and each figure
+// is a median. Any answer but 200 stops the run. Linux only.
 import crypto from "node:crypto";
 import fs from "node:fs";
 import net from "node:net";
@@ -12,7 +13,8 @@ import { ASN_DB, Hub, Observer, scratchDir } from "./client.mjs";
 
 const text = { type: "string" };
 const { values: flags, positionals: [program] } = parseArgs({ allowPositionals: true,
-  options: { baseline: text, pages: text, only: text, scale: { ...text, default: "1" }, json: { type: "boolean" } } });
+  options: { baseline: text, pages: text, only: text, scale: { ...text, default: "1" }, runs: { ...text, default: "1" },
+    json: { type: "boolean" } } });
 const [CONNECTIONS, OBSERVERS, IDENTITIES, TICKS_PER_S] = [32, 20, 8, 100];
 
 const pagesDir = flags.pages;
@@ -133,9 +135,15 @@ async function measure(server, workload) {
 
 const results = {};
 const round = (figures) => Object.fromEntries(Object.entries(figures).map(([name, figure]) => [name, Number(figure.toPrecision(3))]));
+const median = (figures) => figures.sort((a, b) => a - b)[Math.floor(figures.length / 2)];
+const medians = (runs) => Object.fromEntries(Object.keys(runs[0]).map((name) => [name, median(runs.map((run) => run[name]))]));
 for (const name of flags.only?.split(",") ?? Object.keys(workloads)) {
-  const hub = await measure(program, workloads[name]);
-  const baseline = flags.baseline && (await measure(flags.baseline, workloads[name]));
+  const [ours, theirs] = [[], []];
+  for (let run = 0; run < Number(flags.runs); run++) {
+    ours.push(await measure(program, workloads[name]));
+    if (flags.baseline) theirs.push(await measure(flags.baseline, workloads[name]));
+  }
+  const [hub, baseline] = [medians(ours), flags.baseline && medians(theirs)];
   results[name] = round(baseline ? { ...hub, cpu_ratio: baseline.cpu_ms / hub.cpu_ms } : hub);
   if (baseline) results[`${name} (baseline)`] = round(baseline);
 }

@@ -214,3 +214,22 @@ async fn a_reading_that_read_nothing_confirms_nothing() {
     hub.observers::<1>().await[0].sees(Page::failed("blocked: non-public address")).await;
     assert_eq!(hub.corroboration(URL).await["finding"]["state"], "unconfirmed");
 }
+
+#[tokio::test]
+async fn a_search_finds_the_same_whether_few_sites_match_or_many() {
+    let mut urls: Vec<String> = (0..300).map(|number| format!("https://site-{number}.example/Page")).collect();
+    let hub = TestHub::start(&[&format!("--watch={}", urls.join(","))]).await;
+    assert_eq!(hub.storage.run(&["target", "remove", &urls.remove(17)]).await.0, 0);
+    urls.sort();
+    for part in ["site-", "SITE-1", "7.example/p", "https://site-0.", "299.example/page", "page\nhttps", "nowhere"] {
+        let (mut found, mut after) = (Vec::new(), String::new());
+        loop {
+            let page = hub.get(&format!("/api/sites?limit=40&q={}{after}", part.replace('\n', "%0A"))).await.ok();
+            found.extend(page["sites"].as_array().unwrap().iter().map(|site| site["url"].clone()));
+            let Some(next) = page["next"].as_str() else { break };
+            after = format!("&after={next}");
+        }
+        let expected: Vec<_> = urls.iter().filter(|url| url.to_lowercase().contains(&part.to_lowercase())).collect();
+        assert_eq!(json!(found), json!(expected), "{part}");
+    }
+}
