@@ -59,7 +59,7 @@ async fn routes(hub: &Client, observers: &[TestObserver], scale: usize) -> Vec<(
     #[rustfmt::skip]
     let templates = [
         "/api/corroboration?domain=SITE", "/api/history?domain=SITE", "/site/SITE", "/site/SITE/badge.svg", "/api/evidence?domain=SITE",
-        "/api/v1/verdict/threshold?domain=SITE", "/", "/?q=site-1", "/?q=SITE", "/api/sites", "/api/sites?format=csv", "/feed.atom",
+        "/api/v1/verdict/threshold?domain=SITE", "/", "/?q=site-1", "/?q=nowhere", "/api/sites", "/api/sites?format=csv", "/feed.atom",
         "/.well-known/crawlcheck-observers.json?limit=20", "/.well-known/crawlcheck-observers.json", "/api/v1/observers/mesh", "/observers",
         "/observers?q=nobody",
         "/observers?q=ind:7", "/observers/ind:NUMBER", "/protocol", "/status", "/api/docs", "/metrics", "/log/checkpoint",
