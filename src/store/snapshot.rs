@@ -73,12 +73,12 @@ pub struct StoredReading {
     pub observer_id: String,
     pub at: Timestamp,
     pub reading: Vec<u8>,
-    proof: Vec<u8>,
+    proof: Option<Vec<u8>>,
 }
 
 impl StoredReading {
     pub fn proof(&self) -> Result<Proof> {
-        Proof::unpack(&self.proof)
+        Proof::unpack(self.proof.as_deref().unwrap_or_default())
     }
 }
 
@@ -98,8 +98,8 @@ impl Snapshot {
     pub async fn leaves(&mut self, from: i64, to: i64) -> Result<Vec<StoredLeaf>> {
         let db = &mut *self.db;
         let select = sqlx::query_as(
-            "SELECT leaf, sha256, target_id, observer_id, at, reading, proof FROM readings JOIN proofs USING (leaf) \
-             WHERE leaf >= $1 AND leaf < $2",
+            "SELECT leaf, sha256, target_id, observer_id, at, reading, proof \
+             FROM readings LEFT JOIN proofs USING (leaf) WHERE leaf >= $1 AND leaf < $2",
         )
         .bind(from)
         .bind(to);

@@ -60,6 +60,8 @@ async fn a_table_that_departs_from_the_log_is_named() {
         ("UPDATE latest SET leaf = previous WHERE observer_id = 'ind:b'", "misses or hides"),
         ("DELETE FROM readings WHERE observer_id = 'ind:a'", "is missing"),
         ("DELETE FROM bodies", "is missing"),
+        ("DELETE FROM proofs", "its envelope"),
+        ("UPDATE readings SET leaf = 0 WHERE leaf = (SELECT MIN(leaf) FROM readings)", "leaf 0: "),
         ("DELETE FROM log WHERE leaf = 2", "leaf 3: the leaf before it is missing"),
         ("DELETE FROM observers WHERE id = 'ind:a'", "entry for ind:a"),
         ("UPDATE targets SET watched = 0", "the target https://site.example/"),
