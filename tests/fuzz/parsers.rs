@@ -4,10 +4,10 @@
 
 use observer_hub::{
     canonical::Canonical,
-    crypto::SecretKey,
+    crypto::{Digest, SecretKey},
     dedi::{self, File, Listed, Manifest},
     delta, evidence,
-    fields::{PageFacts, visible_lines},
+    fields::{PageCache, PageFacts, visible_lines},
     hub::mask_addresses,
     protocol::{Envelope, Leaf, Message, Profile, TargetList, TargetUrl, check::Verdict},
     timestamp::Timestamp,
@@ -35,7 +35,7 @@ fn lists(data: &[u8]) {
 }
 
 fn pages(data: &[u8]) {
-    PageFacts::of(data, "", 403);
+    assert_eq!(PageCache::default().facts(Digest::of(data), data, "", 403), PageFacts::of(data, "", 403));
     PageFacts::of(data, &String::from_utf8_lossy(&data[..data.len().min(40)]), 200);
     visible_lines(data, "text/html").iter().flatten().for_each(|line| drop(mask_addresses(line)));
 }

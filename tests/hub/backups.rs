@@ -59,3 +59,19 @@ async fn a_move_keeps_the_log_and_seals_the_source() {
         "sealed",
     );
 }
+
+#[tokio::test]
+async fn a_reading_that_comes_again_after_a_restore_gives_its_answer_another_tag() {
+    let (hub, backup, restored) = (TestHub::start(&[]).await, Storage::on_sqlite(), Storage::new().await);
+    let ([a], path) = (hub.observers().await, backup.path("").display().to_string());
+    assert_eq!(hub.storage.run(&["backup", &path]).await.0, 0);
+    assert_eq!(restored.run(&["restore", &path]).await.0, 0);
+    let again = TestHub::start_on(restored, hub.clock.clone(), &[]).await.unwrap();
+    let (reading, mut tags) = (a.reading_with(|_| ()), Vec::new());
+    for hub in [&hub, &again] {
+        a.at(hub).send(&reading).await.ok();
+        tags.push(hub.get(&format!("/api/corroboration?url={URL}")).await.header("etag").to_owned());
+        hub.clock.advance(MINUTE);
+    }
+    assert_ne!(tags[0], tags[1]);
+}
