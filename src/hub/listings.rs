@@ -154,7 +154,7 @@ impl Hub {
             })
             .transpose()?;
         let hub = self.clone();
-        // The assessor's own job reports its failures.
+        // This also brings the catalog up to date for the search. The assessor's own job reports its failures.
         let _ = tokio::time::timeout(CATCH_UP_TIME, tokio::spawn(async move { hub.assess().await })).await;
         // A name in Unicode is stored as punycode.
         let search = search.trim().trim_end_matches('.');
@@ -163,7 +163,6 @@ impl Hub {
         } else {
             url::Host::parse(search).map_or(search.into(), |host| host.to_string())
         };
-        self.node.store.sync().await?;
         let mut sites =
             self.node.store.sites(&search, after.as_ref().map(|(state, url)| (*state, &**url)), count + 1).await?;
         self.node.store.sync().await?;

@@ -91,7 +91,7 @@ pub struct Store {
     readers: AnyPool,
     /// One connection, so that writes queue here instead of spinning on the database's lock.
     writer: AnyPool,
-    /// On SQLite, what readings are committed through.
+    /// On SQLite, what readings and crawled records are committed through.
     local_writer: Option<Arc<local::Local>>,
     dialect: sql::Dialect,
     /// Where the disk that can fill up is, when it is ours.

@@ -138,16 +138,16 @@ impl Store {
 
     /// Watched sites whose URL holds `search`, trouble first, after the one with this state and URL.
     pub async fn sites(&self, search: &str, after: Option<(State, &str)>, count: usize) -> Result<Vec<Site>> {
-        let found = self.catalog().targets_holding(search, FEW_MATCHES);
-        let are_few = !search.is_empty() && found.len() < FEW_MATCHES;
-        let ids = || found.iter().map(|id| format!(",{id}")).collect::<String>();
-        let among = if are_few { format!("AND target_id IN (-1{})", ids()) } else { String::new() };
+        let found = (!search.is_empty()).then(|| self.catalog().targets_holding(search, FEW_MATCHES));
+        let among = found.filter(|ids| ids.len() < FEW_MATCHES).map_or(String::new(), |ids| {
+            format!("AND target_id IN (-1{})", ids.iter().map(|id| format!(",{id}")).collect::<String>())
+        });
         let select = format!(
             "SELECT target_id, assessment FROM sites WHERE (trouble, url) > ($1, $2)
              AND lower(url) LIKE $3 ESCAPE '!' {among} ORDER BY trouble, url LIMIT $4"
         );
         let (trouble, url) = after.map_or((-1, ""), |(state, url)| (state as i64, url));
-        let select = sqlx::query_as(AssertSqlSafe(select)).persistent(!are_few).bind(trouble).bind(url);
+        let select = sqlx::query_as(AssertSqlSafe(select)).persistent(among.is_empty()).bind(trouble).bind(url);
         let rows = select.bind(containing(search)).bind(count as i64).fetch_all(&self.readers).await?;
         Ok(rows.into_iter().map(site).collect())
     }

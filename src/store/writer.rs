@@ -131,15 +131,25 @@ impl Store {
         self.make(batch.iter().map(|job| job.prepared.clone()).collect::<Vec<_>>()).await
     }
 
-    async fn put_batch(&self, mut tx: Transaction<impl Connection>, batch: &[Arc<Prepared>]) -> Result<Vec<Answer>> {
+    fn check_still_wanted(&self, reading: &Reading) -> Result<(), Refusal> {
+        let catalog = self.catalog();
+        catalog.check_standing(&reading.observer_id)?;
+        catalog.watched_target(&reading.url).map(drop)
+    }
+}
+
+impl Bulk for Vec<Arc<Prepared>> {
+    type Output = Vec<Answer>;
+
+    async fn make(self, store: &Store, mut tx: Transaction<impl Connection>) -> Result<Vec<Answer>> {
         let select = "SELECT sha256, leaf FROM readings WHERE sha256 IN {list}";
-        let named = batch.iter().map(|prepared| (prepared.reading.sha256,)).collect();
+        let named = self.iter().map(|prepared| (prepared.reading.sha256,)).collect();
         let known: HashMap<Digest, i64> = tx.db.fetch_rows(select, named).await?.into_iter().collect();
         let (mut new, mut settled) = (Vec::new(), Vec::new());
-        for prepared in batch {
+        for prepared in &self {
             let answer = match known.get(&prepared.reading.sha256) {
                 Some(&leaf) => Some(Ok(Accepted::Duplicate { leaf })),
-                None => self.check_still_wanted(&prepared.reading).err().map(Err),
+                None => store.check_still_wanted(&prepared.reading).err().map(Err),
             };
             if answer.is_none() {
                 new.push((tx.append_bytes(prepared.leaf.clone())?, &**prepared));
@@ -160,26 +170,12 @@ impl Store {
         tx.commit().await?;
 
         let mut stored = new.into_iter().zip(proofs).zip(body_bytes).map(|(((leaf, prepared), proved), body_bytes)| {
-            self.readings.note(leaf, prepared.target_id, previous.get(&leaf).copied(), prepared.reading.clone());
-            prepared.bodies.iter().for_each(|packed| self.bodies.stored.insert(packed.body.sha256(), ()));
+            store.readings.note(leaf, prepared.target_id, previous.get(&leaf).copied(), prepared.reading.clone());
+            prepared.bodies.iter().for_each(|packed| store.bodies.stored.insert(packed.body.sha256(), ()));
             let stored_bytes = body_bytes + prepared.leaf.len() + prepared.summary.len() + prepared.proof.len();
             Ok(Accepted::Stored { reading: prepared.reading.clone(), proved, stored_bytes })
         });
         Ok(settled.into_iter().filter_map(|answer| answer.or_else(|| stored.next())).collect())
-    }
-
-    fn check_still_wanted(&self, reading: &Reading) -> Result<(), Refusal> {
-        let catalog = self.catalog();
-        catalog.check_standing(&reading.observer_id)?;
-        catalog.watched_target(&reading.url).map(drop)
-    }
-}
-
-impl Bulk for Vec<Arc<Prepared>> {
-    type Output = Vec<Answer>;
-
-    async fn make(self, store: &Store, tx: Transaction<impl Connection>) -> Result<Vec<Answer>> {
-        store.put_batch(tx, &self).await
     }
 }
 
