@@ -6,7 +6,7 @@
 //! The format is stored, so it never changes: steps of three little-endian `u32`s (the length of some new bytes, then
 //! where in the base to copy from and how much), each followed by those new bytes.
 
-use std::ops::Range;
+use std::cell::LazyCell;
 
 use memchr::memmem;
 
@@ -14,13 +14,12 @@ use memchr::memmem;
 const ANCHOR: usize = 32;
 /// How far ahead the base is searched first, beyond the length of the difference so far.
 const NEAR: usize = 1024;
-/// A difference longer than this may be text that moved, so the whole base is searched.
+/// A difference longer than this may be text that moved, so it is looked for in the whole base.
 const MOVED: usize = 256;
 /// A match this long is taken to be in the right place. Shorter ones may be from a similar item of a list.
 const SURE: usize = 512;
-/// Searching stops after this many times the base's length, which bounds the work on any input.
-const SEARCH_PASSES: usize = 48;
 
+/// How many bytes both start with.
 fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     const BLOCK: usize = 64;
     let whole =
@@ -28,45 +27,81 @@ fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
 }
 
-/// Looks for `length` bytes of `rest`, from `skipped` on, within `range` of the base. Gives where the match starts in
-/// `rest` and in the base.
-fn search(
-    rest: &[u8],
-    skipped: usize,
-    length: usize,
-    base: &[u8],
-    range: Range<usize>,
-    budget: &mut usize,
-) -> Option<(usize, usize)> {
-    let found = memmem::find(&base[range.clone()], rest.get(skipped..skipped + length).filter(|_| *budget > 0)?);
-    *budget = budget.saturating_sub(found.unwrap_or(range.len()) + length);
-    let found = range.start + found?;
-    let before = rest[..skipped].iter().rev().zip(base[..found].iter().rev()).take_while(|(a, b)| a == b).count();
-    Some((skipped - before, found - before))
+/// Where equal bytes start, in the rest of the body and in the base.
+struct Match {
+    in_rest: usize,
+    in_base: usize,
 }
 
-fn next_match(rest: &[u8], base: &[u8], expected: usize, budget: &mut usize) -> Option<(usize, usize)> {
-    let skips = std::iter::successors(Some(0), |skipped| Some(skipped + (ANCHOR / 2).max(skipped / 2)));
-    skips.take_while(|&skipped| skipped < rest.len()).find_map(|skipped| {
-        let near = search(rest, skipped, ANCHOR, base, expected..base.len().min(expected + skipped + NEAR), budget);
-        if near.is_some() || skipped < MOVED {
-            return near;
+impl Match {
+    /// Takes in the equal bytes before it.
+    fn widened(self, rest: &[u8], base: &[u8]) -> Self {
+        let pairs = rest[..self.in_rest].iter().rev().zip(base[..self.in_base].iter().rev());
+        let before = pairs.take_while(|(a, b)| a == b).count();
+        Self { in_rest: self.in_rest - before, in_base: self.in_base - before }
+    }
+}
+
+/// A hash table of the base, cut into anchors. Of two that collide it keeps one, which only loses a match.
+struct Index<'a> {
+    base: &'a [u8],
+    positions: Vec<u32>,
+}
+
+impl<'a> Index<'a> {
+    fn new(base: &'a [u8]) -> Self {
+        let anchors = base.as_chunks::<ANCHOR>().0;
+        let mut index = Self { base, positions: vec![0; (2 * anchors.len()).next_power_of_two()] };
+        for (number, anchor) in anchors.iter().enumerate() {
+            let slot = index.slot(anchor);
+            index.positions[slot] = (number * ANCHOR) as u32;
         }
-        search(rest, skipped, ANCHOR, base, 0..base.len(), budget)
-    })
+        index
+    }
+
+    fn slot(&self, anchor: &[u8; ANCHOR]) -> usize {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        let mix =
+            |hash: u64, word: &[u8; 8]| (hash ^ u64::from_le_bytes(*word)).wrapping_mul(GOLDEN_RATIO).swap_bytes();
+        anchor.as_chunks().0.iter().fold(0, mix) as usize & (self.positions.len() - 1)
+    }
+
+    /// A match of at least `length` bytes that starts within as many after `skipped`.
+    fn find(&self, rest: &[u8], skipped: usize, length: usize) -> Option<Match> {
+        (skipped..skipped + length).find_map(|in_rest| {
+            let wanted = rest.get(in_rest..in_rest + length)?;
+            let in_base = self.positions[self.slot(wanted.first_chunk()?)] as usize;
+            self.base[in_base..].starts_with(wanted).then_some(Match { in_rest, in_base })
+        })
+    }
+}
+
+/// Looks for the anchor after `skipped` bytes, a little way on from where the base is `expected` to go on.
+fn find_near(rest: &[u8], skipped: usize, base: &[u8], expected: usize) -> Option<Match> {
+    let near = &base[expected..base.len().min(expected + skipped + NEAR)];
+    let found = memmem::find(near, rest.get(skipped..skipped + ANCHOR)?)?;
+    Some(Match { in_rest: skipped, in_base: expected + found })
 }
 
 /// The delta that turns `base` into `body`, or None as soon as it is over `max_bytes`. Both must be shorter than 4 GiB.
 pub fn encode(body: &[u8], base: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
+    // A near copy seldom needs it.
+    let index = LazyCell::new(|| Index::new(base));
     let mut delta = Vec::new();
     let mut rest = body;
     let mut expected = 0;
-    let mut budget = SEARCH_PASSES * base.len();
     let mut short_copies: usize = 0;
     while !rest.is_empty() {
         let seems_lost = short_copies >= 4 && short_copies.is_power_of_two();
-        let sure = if seems_lost { search(rest, ANCHOR, SURE, base, 0..base.len(), &mut budget) } else { None };
-        let (new, from) = sure.or_else(|| next_match(rest, base, expected, &mut budget)).unwrap_or((rest.len(), 0));
+        let sure = if seems_lost { index.find(rest, 0, SURE) } else { None };
+        let after = |skipped| {
+            find_near(rest, skipped, base, expected)
+                .or_else(|| if skipped < MOVED { None } else { index.find(rest, skipped, ANCHOR) })
+        };
+        let skips = std::iter::successors(Some(0), |skipped| Some(skipped + ANCHOR.max(skipped / 2)));
+        let found = sure.or_else(|| skips.take_while(|&skipped| skipped < rest.len()).find_map(after));
+        let nothing = Match { in_rest: rest.len(), in_base: 0 };
+        let Match { in_rest: new, in_base: from } = found.map_or(nothing, |found| found.widened(rest, base));
         let copied = common_prefix(&rest[new..], &base[from..]);
         short_copies = if copied < SURE { short_copies + 1 } else { 0 };
         delta.extend([new, from, copied].into_iter().flat_map(|number| (number as u32).to_le_bytes()));
