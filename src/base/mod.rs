@@ -1,5 +1,6 @@
 //! Primitives that know nothing of hubs.
 
+pub mod body;
 pub mod canonical;
 pub mod crypto;
 pub mod csv;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::rules::protocol::{Body, HeldBody};
+use crate::base::body::{Body, HeldBody};
 
 /// What every scan may hold without asking, which is enough for a usual page.
 const FREE_BYTES: usize = 1 << 20;

@@ -15,8 +15,12 @@ use super::{
 };
 use crate::base::timestamp;
 use crate::{
-    base::{text, timestamp::Clock},
-    rules::protocol::{Body, FetchRecord, HeldBody, Identity, MAX_BODY_BYTES},
+    base::{
+        body::{Body, HeldBody},
+        text,
+        timestamp::Clock,
+    },
+    rules::protocol::{FetchRecord, Identity, MAX_BODY_BYTES},
 };
 
 /// How long one fetch may take, with its redirects and its body.

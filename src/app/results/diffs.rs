@@ -6,10 +6,10 @@ use super::documents::{SignedReading, find_reading};
 use super::text_diff::Diff;
 use crate::{
     app::{Actor, Node, Operator},
-    base::crypto::Digest,
+    base::{body::Body, crypto::Digest},
     rules::{
         fields::visible_lines,
-        protocol::{Body, Code, Envelope, Reading, Refusal, Status},
+        protocol::{Code, Envelope, Reading, Refusal, Status},
     },
 };
 

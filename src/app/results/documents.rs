@@ -12,10 +12,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::View;
 use crate::{
     app::{Actor, Node, Operator},
-    base::{canonical::Canonical, crypto::Digest, timestamp::Timestamp},
+    base::{body::Body, canonical::Canonical, crypto::Digest, timestamp::Timestamp},
     rules::{
         evidence::{self, Attestation, Evidence, Exhibit, KeyBinding, ThresholdVerdict},
-        protocol::{Binding, Body, Code, Envelope, MAX_ENROLMENT_BYTES, Reading, Refusal, github::Token},
+        protocol::{Binding, Code, Envelope, MAX_ENROLMENT_BYTES, Reading, Refusal, github::Token},
         tlog,
     },
     store::{Catalog, SignedEnvelope},

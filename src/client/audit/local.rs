@@ -13,13 +13,14 @@ use super::{Fault, Replay, Totals};
 use crate::rules::tlog::{Handover, KeyRing};
 use crate::{
     base::{
+        body::Body,
         crypto::{Digest, PublicKey},
         timestamp::Timestamp,
     },
     rules::{
         fields::PageCache,
         protocol::{
-            Arrival, Body, CellError, Entry, Leaf, LeafError, PRIMARY, Profile, Reading, Submission, TargetUrl, github,
+            Arrival, CellError, Entry, Leaf, LeafError, PRIMARY, Profile, Reading, Submission, TargetUrl, github,
         },
     },
     store::{self, Location, Snapshot, Store, StoredLeaf, StoredReading},

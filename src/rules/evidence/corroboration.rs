@@ -10,6 +10,7 @@ use super::{Attestation, Report, VERSION, VerifyError, provable};
 use crate::rules::tlog::{Handover, KeyRing};
 use crate::{
     base::{
+        body::Body,
         canonical::Canonical,
         crypto::{BASE64, Digest},
         text,
@@ -18,7 +19,7 @@ use crate::{
     rules::{
         corroboration::{Basis, Listed, ParsedComparison, Summary, Table},
         fields::{self, Fields, PageCache, Versions},
-        protocol::{Arrival, Body, Credit, Entry, Leaf, Profile, Reading, TargetUrl},
+        protocol::{Arrival, Credit, Entry, Leaf, Profile, Reading, TargetUrl},
         tlog::{self, Checkpoint},
     },
 };

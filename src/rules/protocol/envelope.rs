@@ -10,12 +10,13 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{json, value::RawValue};
 
 use super::{
-    BROWSER, Body, Checks, Code, HeldBody, Identity, MAX_FETCHES, Network, Profile, ROBOTS_TOKENS, Reading, Refusal,
-    Robots, Submission, TargetUrl, check_kind, tasks::Task,
+    BROWSER, Checks, Code, Identity, MAX_FETCHES, Network, Profile, ROBOTS_TOKENS, Reading, Refusal, Robots,
+    Submission, TargetUrl, check_kind, tasks::Task,
 };
 use crate::base::timestamp;
 use crate::{
     base::{
+        body::{Body, HeldBody},
         canonical::{Canonical, Text, members, object, to_json},
         crypto::{BASE64, Digest, PublicKey, SecretKey},
         timestamp::Timestamp,

@@ -1,6 +1,5 @@
 //! The open observer protocol's rules. Nothing here does I/O: bytes, keys and the time are arguments.
 
-mod body;
 pub mod check;
 mod crawler;
 mod enrolment;
@@ -25,7 +24,6 @@ use std::time::Duration;
 
 use crate::base::timestamp::Timestamp;
 
-pub use body::{Body, HeldBody};
 pub use crawler::{Crawler, Purpose, ROBOTS_TOKENS, RobotsToken};
 pub use enrolment::{Enrolment, EnrolmentRequest, Invitation, Retirement, RetirementRequest, Signed};
 pub use envelope::{Envelope, Fetch, FetchRecord, Observation};

@@ -7,11 +7,12 @@ use base64::Engine;
 use bytes::Bytes;
 
 use super::{
-    Body, Checks, Code, Envelope, HeldBody, MAX_SKEW, Mask, Message, Network, PRIMARY, Reading, Refusal, TargetUrl,
-    bad_signature, check_clock,
+    Checks, Code, Envelope, MAX_SKEW, Mask, Message, Network, PRIMARY, Reading, Refusal, TargetUrl, bad_signature,
+    check_clock,
 };
 use crate::{
     base::{
+        body::{Body, HeldBody},
         canonical::{Canonical, Text, members},
         crypto::{BASE64, Digest, PublicKey},
         timestamp::Timestamp,

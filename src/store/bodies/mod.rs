@@ -17,8 +17,13 @@ use super::{
     packing,
 };
 use crate::{
-    base::{crypto::Digest, delta, timestamp::Timestamp},
-    rules::protocol::{Body, HeldBody, MAX_BODY_BYTES, Reading},
+    base::{
+        body::{Body, HeldBody},
+        crypto::Digest,
+        delta,
+        timestamp::Timestamp,
+    },
+    rules::protocol::{MAX_BODY_BYTES, Reading},
 };
 
 /// A body that is used again within this time is not marked again.

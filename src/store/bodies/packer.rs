@@ -5,8 +5,10 @@ use std::sync::Arc;
 use quick_cache::{Weighter, sync::Cache};
 
 use crate::{
-    base::crypto::Digest,
-    rules::protocol::{Body, HeldBody},
+    base::{
+        body::{Body, HeldBody},
+        crypto::Digest,
+    },
     store::packing::pack,
 };
 

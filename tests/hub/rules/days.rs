@@ -13,6 +13,7 @@ use std::{
 use Story::*;
 use observer_hub::{
     base::{
+        body::Body,
         crypto::Digest,
         timestamp::{Timestamp, millis},
     },
@@ -24,7 +25,7 @@ use observer_hub::{
         },
         fields::PageCache,
         problems::{self, AlertState, Event, Facts, Intent, Standing, Watch},
-        protocol::{Body, Credit, Identity, Mask, PRIMARY, Profile, Reading, Status, TargetUrl, tasks::Task},
+        protocol::{Credit, Identity, Mask, PRIMARY, Profile, Reading, Status, TargetUrl, tasks::Task},
         robots::{RobotsAnswer, RobotsFile, RobotsReport, file_url},
         schedule::{Outcome, Schedule},
     },

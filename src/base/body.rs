@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::base::{crypto::Digest, delta};
+use super::{crypto::Digest, delta};
 
 /// Bytes with their hash, which was computed and never taken on trust.
 #[derive(Clone)]
