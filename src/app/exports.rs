@@ -163,7 +163,7 @@ impl Archive {
                 if let Some(original) = self.originals.get(exchange.sha256).await? {
                     write(&exchange.revisit(&original))?;
                 } else if let Some(body) = store.bodies.get(exchange.sha256).await? {
-                    write(&exchange.response(body.bytes()))?;
+                    write(&exchange.response(&body.bytes()))?;
                     self.originals.put(exchange.sha256, &exchange.capture).await?;
                 } else {
                     self.expired += 1;

@@ -1,14 +1,27 @@
 //! A response's body with its hash, whole or held as its differences from another.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use sha2::{Digest as _, Sha256};
 
 use super::{crypto::Digest, delta};
 
+/// The hasher's state is kept after every so many bytes.
+const HASH_STEP: usize = 8 * 1024;
+
 /// Bytes with their hash, which was computed and never taken on trust.
+///
+/// A page with a nonce gives each identity a near copy. Made [`against`](Self::against) one of them, the others take
+/// next to no memory.
 #[derive(Clone)]
 pub struct Body {
     sha256: Digest,
-    bytes: Bytes,
+    base: Bytes,
+    /// The hasher after each step of the base, where that is known.
+    hashers: Arc<[Sha256]>,
+    /// None if the base is the body itself.
+    delta: Option<Bytes>,
 }
 
 impl Default for Body {
@@ -20,8 +33,51 @@ impl Default for Body {
 impl Body {
     /// Hashes the bytes.
     pub fn new(bytes: impl Into<Bytes>) -> Self {
+        Self::hash_on(bytes.into(), &[])
+    }
+
+    /// The same, but what the bytes start with in common with the nearest of `earlier` is not hashed again.
+    pub fn like(bytes: impl Into<Bytes>, earlier: &[Self]) -> Self {
         let bytes = bytes.into();
-        Self { sha256: Digest::of(&bytes), bytes }
+        let Some(nearest) = Self::nearest(bytes.len(), earlier) else { return Self::new(bytes) };
+        let shared = delta::common_prefix(&bytes, &nearest.base);
+        if nearest.delta.is_none() && shared == bytes.len() && shared == nearest.base.len() {
+            return nearest.clone();
+        }
+        Self::hash_on(bytes, &nearest.hashers[..nearest.hashers.len().min(shared / HASH_STEP)])
+    }
+
+    /// `known` are the hashers after the first steps of these bytes.
+    fn hash_on(bytes: Bytes, known: &[Sha256]) -> Self {
+        let mut hashers = known.to_vec();
+        let mut hasher = known.last().cloned().unwrap_or_default();
+        let (steps, rest) = bytes[known.len() * HASH_STEP..].as_chunks::<HASH_STEP>();
+        for step in steps {
+            hasher.update(step);
+            hashers.push(hasher.clone());
+        }
+        let sha256 = Digest(hasher.chain_update(rest).finalize().into());
+        Self { sha256, base: bytes, hashers: hashers.into(), delta: None }
+    }
+
+    /// Of some whole bodies, the one that a body of this length is likeliest to resemble.
+    pub fn nearest<'a>(length: usize, bodies: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        bodies.into_iter().min_by_key(|body| body.base.len().abs_diff(length))
+    }
+
+    /// The same body as its differences from `base`, unless those take over `max_bytes`.
+    pub fn against(&self, base: &Self, max_bytes: usize) -> Option<Self> {
+        let base = base.whole();
+        let delta = delta::encode(&self.bytes(), &base.base, max_bytes)?;
+        Some(Self { sha256: self.sha256, delta: Some(delta.into()), ..base })
+    }
+
+    /// The same body, held whole.
+    pub fn whole(&self) -> Self {
+        match self.delta {
+            Some(_) => Self { sha256: self.sha256, base: self.bytes(), hashers: Arc::default(), delta: None },
+            None => self.clone(),
+        }
     }
 
     /// The hash under which the body is stored.
@@ -29,53 +85,50 @@ impl Body {
         self.sha256
     }
 
-    /// The body after content decoding.
-    pub fn bytes(&self) -> &Bytes {
-        &self.bytes
-    }
-}
-
-/// A body while it waits. A page with a nonce gives each identity a near copy, and those then take the memory of one.
-#[derive(Clone)]
-pub struct HeldBody {
-    sha256: Digest,
-    base: Bytes,
-    /// None if the base is the body itself.
-    delta: Option<Bytes>,
-}
-
-impl Default for HeldBody {
-    fn default() -> Self {
-        Body::default().into()
-    }
-}
-
-impl From<Body> for HeldBody {
-    fn from(Body { sha256, bytes }: Body) -> Self {
-        Self { sha256, base: bytes, delta: None }
-    }
-}
-
-impl HeldBody {
-    /// `body` as its differences from `base`, unless those take over `max_bytes`.
-    pub fn against(body: &Body, base: &Body, max_bytes: usize) -> Option<Self> {
-        let delta = delta::encode(&body.bytes, &base.bytes, max_bytes)?;
-        Some(Self { sha256: body.sha256, base: base.bytes.clone(), delta: Some(delta.into()) })
-    }
-
-    /// The hash of the whole body.
-    pub fn sha256(&self) -> Digest {
-        self.sha256
+    /// The body after content decoding. One that is held as differences is rebuilt for each call.
+    pub fn bytes(&self) -> Bytes {
+        match &self.delta {
+            Some(delta) => delta::decode(delta, &self.base, usize::MAX).expect("it was made from this base").into(),
+            None => self.base.clone(),
+        }
     }
 
     /// What it holds of its own: its differences, or else the whole body.
     pub fn own_bytes(&self) -> &[u8] {
         self.delta.as_ref().unwrap_or(&self.base)
     }
+}
 
-    /// The whole body.
-    pub fn open(&self) -> Body {
-        let rebuilt = |delta| delta::decode(delta, &self.base, usize::MAX).expect("it was made from this base").into();
-        Body { sha256: self.sha256, bytes: self.delta.as_deref().map_or_else(|| self.base.clone(), rebuilt) }
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A page that ends, and has a byte changed, at or beside the end of a step.
+    fn page() -> impl Strategy<Value = Vec<u8>> {
+        let place = || (0..4_usize, 0..3_usize).prop_map(|(steps, off)| (steps * HASH_STEP + off).saturating_sub(1));
+        (place(), place()).prop_map(|(length, changed)| {
+            (0..length).map(|position| if position == changed { 255 } else { (position % 251) as u8 }).collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_body_has_its_own_bytes_and_hash_whatever_it_was_made_from(pages in prop::collection::vec(page(), 1..6)) {
+            let mut earlier = vec![Body::default()];
+            for page in pages {
+                let body = Body::like(page.clone(), &earlier);
+                let near_copy = body.against(&earlier[earlier.len() - 1], usize::MAX).unwrap();
+                let forms = [body, near_copy.whole(), near_copy];
+                for form in &forms {
+                    prop_assert_eq!(form.sha256(), Digest::of(&page));
+                    prop_assert!(form.bytes() == page);
+                }
+                earlier.splice(0..0, forms.into_iter().skip(page.len() % 3));
+            }
+        }
     }
 }

@@ -20,7 +20,7 @@ const MOVED: usize = 256;
 const SURE: usize = 512;
 
 /// How many bytes both start with.
-fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+pub(super) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     const BLOCK: usize = 64;
     let whole =
         BLOCK * a.as_chunks::<BLOCK>().0.iter().zip(b.as_chunks::<BLOCK>().0).take_while(|(a, b)| a == b).count();

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::base::body::{Body, HeldBody};
+use crate::base::body::Body;
 
 /// What every scan may hold without asking, which is enough for a usual page.
 const FREE_BYTES: usize = 1 << 20;
@@ -102,20 +103,20 @@ impl InFlight {
         }
     }
 
-    /// The scan goes on holding this body, as its differences from an earlier one if those are few.
-    pub fn keep(self, body: Body) -> HeldBody {
-        let Some(Allowance(account)) = &self.allowance else { return body.into() };
+    /// The scan goes on holding these bytes, as their differences from an earlier body if those are few.
+    pub fn keep(self, bytes: Bytes) -> Body {
+        let Some(Allowance(account)) = &self.allowance else { return Body::new(bytes) };
         let mut balance = account.balance.lock();
+        let length = bytes.len();
+        let body = Body::like(bytes, &balance.kept);
         if let Some(same) = balance.kept.iter().find(|kept| kept.sha256() == body.sha256()) {
-            return same.clone().into();
+            return same.clone();
         }
-        let length = body.bytes().len();
-        let nearest = balance.kept.iter().min_by_key(|kept| kept.bytes().len().abs_diff(length));
-        let held =
-            nearest.and_then(|base| HeldBody::against(&body, base, length / NEAR_COPY_SHARE)).unwrap_or_else(|| {
-                balance.kept.push(body.clone());
-                body.into()
-            });
+        let nearest = Body::nearest(length, &balance.kept);
+        let held = nearest.and_then(|base| body.against(base, length / NEAR_COPY_SHARE)).unwrap_or_else(|| {
+            balance.kept.push(body.clone());
+            body
+        });
         balance.used += held.own_bytes().len();
         held
     }
@@ -157,8 +158,8 @@ mod tests {
         let page: String = (0..20_000).map(|row| format!("<p>{row}")).collect();
         for nonce in 0..20 {
             let body = Body::new(format!("<!-- {nonce} -->{page}"));
-            let opened = InFlight::under(Some(&allowance)).keep(body.clone()).open();
-            assert_eq!((opened.sha256(), opened.bytes()), (body.sha256(), body.bytes()));
+            let kept = InFlight::under(Some(&allowance)).keep(body.bytes());
+            assert_eq!((kept.sha256(), kept.bytes()), (body.sha256(), body.bytes()));
         }
         assert!(allowance.0.balance.lock().used < page.len() + 2000);
     }

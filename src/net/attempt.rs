@@ -15,11 +15,7 @@ use super::{
 };
 use crate::base::timestamp;
 use crate::{
-    base::{
-        body::{Body, HeldBody},
-        text,
-        timestamp::Clock,
-    },
+    base::{body::Body, crypto::Digest, text, timestamp::Clock},
     rules::protocol::{FetchRecord, Identity, MAX_BODY_BYTES},
 };
 
@@ -48,7 +44,7 @@ pub struct Attempt {
     /// Its row in the envelope.
     pub record: FetchRecord,
     /// The body, or an excerpt of one that is too large to attach.
-    pub body: HeldBody,
+    pub body: Body,
     /// Why there was no answer.
     pub failure: Option<Failure>,
     /// The page's URL, and each one that it redirected to.
@@ -118,10 +114,10 @@ impl Fetcher {
         }
         record.bytes = bytes.len() as u64;
         record.truncated = truncated;
-        let whole = Body::new(bytes);
-        record.sha256 = (!truncated).then(|| whole.sha256());
-        let body = if whole.bytes().len() > MAX_BODY_BYTES { Body::new(excerpt(whole.bytes())) } else { whole };
-        Ok(Attempt { record, body: held.keep(body), ..Attempt::default() })
+        let is_too_large = bytes.len() > MAX_BODY_BYTES;
+        let body = held.keep(if is_too_large { excerpt(&bytes) } else { bytes.clone() });
+        record.sha256 = (!truncated).then(|| if is_too_large { Digest::of(&bytes) } else { body.sha256() });
+        Ok(Attempt { record, body, ..Attempt::default() })
     }
 
     /// Masks before it cuts, so that no part of an address is left at the end.

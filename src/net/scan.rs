@@ -166,11 +166,11 @@ impl Scanner<'_> {
         let ourselves = Identity { id: String::new(), headers: [("user-agent".into(), agent.into())].into() };
         let first = self.fetcher.attempt(&ourselves, file, self.clock).await;
         let first_answer = self.understand(&first, file)?;
-        let first_body = first.body.open();
+        let first_body = first.body.bytes();
         let is_file = matches!(first_answer, RobotsAnswer::File(_));
         // HTML is most often the site's page for every unknown path, but it may be a challenge that we cannot name.
-        if is_file && !(first.got_in() && first_body.bytes().trim_ascii_start().starts_with(b"<")) {
-            return Some((first_answer, first_body.bytes().len().min(robots::MAX_BYTES)));
+        if is_file && !(first.got_in() && first_body.trim_ascii_start().starts_with(b"<")) {
+            return Some((first_answer, first_body.len().min(robots::MAX_BYTES)));
         } else if !is_file {
             sleep(first.retry_after().unwrap_or_default().clamp(FIRST_REST, LONGEST_RETRY_AFTER)).await;
         }
@@ -179,14 +179,13 @@ impl Scanner<'_> {
         let second = self.fetcher.attempt(browser, file, self.clock).await;
         match self.understand(&second, file)? {
             RobotsAnswer::Refused(_) | RobotsAnswer::Unavailable(_) if is_file => Some((first_answer, 0)),
-            answer => Some((answer, second.body.open().bytes().len().min(robots::MAX_BYTES))),
+            answer => Some((answer, second.body.bytes().len().min(robots::MAX_BYTES))),
         }
     }
 
     fn understand(&self, attempt: &Attempt, file: &Url) -> Option<RobotsAnswer> {
         let no_file = || RobotsAnswer::File(Arc::default());
-        let body = attempt.body.open();
-        let Some(response) = attempt.record.response(Some(body.bytes())) else {
+        let Some(response) = attempt.record.response(Some(&attempt.body)) else {
             return match attempt.failure.as_ref()?.step {
                 Step::Guard | Step::Local | Step::NoIpv6 => None,
                 // Google gives up on endless redirects as if there were no file.
@@ -199,7 +198,7 @@ impl Scanner<'_> {
         Some(match response.status {
             429 | 500.. => RobotsAnswer::Unavailable(cause()),
             404 | 410 => no_file(),
-            200..300 if wall.is_none() => RobotsAnswer::File(RobotsFile::parse(body.bytes()).into()),
+            200..300 if wall.is_none() => RobotsAnswer::File(RobotsFile::parse(&attempt.body.bytes()).into()),
             _ => RobotsAnswer::Refused(cause()),
         })
     }

@@ -4,8 +4,9 @@
 
 use observer_hub::{
     base::{
+        body::Body,
         canonical::Canonical,
-        crypto::{Digest, SecretKey},
+        crypto::SecretKey,
         delta,
         timestamp::Timestamp,
     },
@@ -42,7 +43,7 @@ fn lists(data: &[u8]) {
 }
 
 fn pages(data: &[u8]) {
-    assert_eq!(*PageCache::default().facts(Digest::of(data), data, "", 403), PageFacts::of(data, "", 403));
+    assert_eq!(*PageCache::default().facts(&Body::new(data.to_vec()), "", 403), PageFacts::of(data, "", 403));
     PageFacts::of(data, &String::from_utf8_lossy(&data[..data.len().min(40)]), 200);
     visible_lines(data, "text/html").iter().flatten().for_each(|line| drop(Mask::default().text(line)));
 }

@@ -6,7 +6,6 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use serde::Serialize;
-use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 use writer::Writer;
 
@@ -26,9 +25,6 @@ use crate::{
     runtime::{Rate, range_of},
     store::{Accepted, Target},
 };
-
-/// A scan's near copies are whole while it is checked, which can take 64 MiB, however many cores there are.
-const OWN_CHECKS_AT_ONCE: usize = 2;
 
 /// The answer to a reading that is durable.
 #[derive(Serialize, ToSchema)]
@@ -69,7 +65,6 @@ pub struct Intake {
     enrolments: Arc<Enrolments>,
     networks: Arc<Networks>,
     pages: Arc<PageCache>,
-    own_checks: Semaphore,
     writer: Writer,
 }
 
@@ -80,14 +75,7 @@ impl Intake {
         networks: Arc<Networks>,
         pages: Arc<PageCache>,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            writer: Writer::start(node.clone()),
-            own_checks: Semaphore::new(OWN_CHECKS_AT_ONCE),
-            node,
-            enrolments,
-            networks,
-            pages,
-        })
+        Arc::new(Self { writer: Writer::start(node.clone()), node, enrolments, networks, pages })
     }
 
     /// Verifies and stores a submission, and returns once it is durable.
@@ -154,7 +142,7 @@ impl Intake {
             node.limits.check_bytes(&observer_id, range)?;
         }
         let target = self.target_of(&authentic).await?;
-        node.store.bodies.load_bases(target.id, &authentic.attached()).await?;
+        let bases = node.store.bodies.load_bases(target.id, &authentic.attached()).await?;
         let from = read_from.map(|address| self.networks.of(address)).unwrap_or_default();
         let arrival = Arrival { at: node.clock.now(), from, profile_sha256, fields_versions: fields::VERSIONS };
         let pause = authentic.envelope().pause_asked_for();
@@ -163,14 +151,12 @@ impl Intake {
         let store = node.store.clone();
         let pages = self.pages.clone();
         let prepare = move || {
-            Ok(store.readings.prepare(authentic.verify(&target.url, arrival, address, &pages)?, target.id, token))
+            let verified = authentic.verify(&target.url, arrival, address, &bases, &pages)?;
+            Ok(store.readings.prepare(verified, target.id, token))
         };
         let prepared = match address {
             Some(address) => node.fairness.work(address, bytes, prepare).await?,
-            None => {
-                let _turn = self.own_checks.acquire().await;
-                node.cores.run(prepare).await??
-            }
+            None => node.cores.run(prepare).await??,
         };
         let accepted = self.writer.write(prepared).await?;
 
@@ -265,7 +251,7 @@ impl Intake {
                 namesake(&authentic.envelope().observer_id).map_or(Ok(()), |observer| observer.check_standing())?;
                 self.target_of(&authentic).await?;
                 let check_bodies = move || {
-                    let bodies = authentic.open_bodies()?;
+                    let bodies = authentic.open_bodies(&[])?;
                     authentic.check_masked(address, &bodies)
                 };
                 self.node.cores.run(check_bodies).await?

@@ -113,7 +113,7 @@ impl Diffs {
         }
         let bodies = [self.body_of(&sides[0]).await?, self.body_of(&sides[1]).await?];
         let text = move || match bodies
-            .map(|body| body.and_then(|(body, content_type)| visible_lines(body.bytes(), &content_type)))
+            .map(|body| body.and_then(|(body, content_type)| visible_lines(&body.bytes(), &content_type)))
         {
             [Some(first), Some(second)] => TextDiff::Lines(Diff::of(&first, &second)),
             _ => TextDiff::Unavailable,

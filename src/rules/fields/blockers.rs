@@ -176,7 +176,7 @@ mod tests {
     use serde_json::Value;
 
     use crate::{
-        base::crypto::Digest,
+        base::body::Body,
         rules::fields::{Fetched, PageCache, Response, VERSIONS, Versions, derive},
     };
 
@@ -345,7 +345,7 @@ mod tests {
         let header = header.or(text.starts_with(['{', '[']).then_some(("content-type", "application/json")));
         let header = |name: &str| header.filter(|header| header.0 == name).map(|header| header.1.into());
         blocker(
-            Response { status, url_final, header: Box::new(header), body: Some((Digest::of(body), body)) },
+            Response { status, url_final, header: Box::new(header), body: Some(&Body::new(body.to_vec())) },
             versions,
         )
     }

@@ -23,7 +23,7 @@ use url::Url;
 use utoipa::ToSchema;
 use words::count_words;
 
-use crate::base::crypto::Digest;
+use crate::base::body::Body;
 
 /// The version of each field's rule, in the order of [`Field::ALL`].
 pub type Versions = [u8; 4];
@@ -164,8 +164,8 @@ pub struct Response<'a> {
     pub url_final: Option<&'a str>,
     /// Looks a header up by its lower-case name.
     pub header: Box<HeaderLookup<'a>>,
-    /// The body's hash and bytes, if it was attached.
-    pub body: Option<(Digest, &'a [u8])>,
+    /// The body, if it was attached.
+    pub body: Option<&'a Body>,
 }
 
 impl Response<'_> {
@@ -174,7 +174,7 @@ impl Response<'_> {
     }
 
     fn facts(&self, pages: &PageCache) -> Option<Arc<PageFacts>> {
-        self.body.map(|(sha256, body)| pages.facts(sha256, body, &self.content_type(), self.status))
+        self.body.map(|body| pages.facts(body, &self.content_type(), self.status))
     }
 }
 
@@ -228,7 +228,7 @@ pub struct Fetched<'a> {
     /// The answer, or the error.
     pub outcome: Result<Response<'a>, &'a str>,
     /// Part of a body that is too large to attach. It is used for signs, and never for cells.
-    pub excerpt: Option<(Digest, &'a [u8])>,
+    pub excerpt: Option<&'a Body>,
     /// As [`Signs::asked_again`].
     pub asked_again: bool,
     /// As [`Signs::rate_limited`].
@@ -255,12 +255,12 @@ pub fn derive(
     let mut answers = Vec::new();
     for ((fetch, cells), facts) in fetches.iter().zip(&cells).zip(facts) {
         let Ok(response) = &fetch.outcome else { continue };
-        let of_excerpt = |(sha256, excerpt)| pages.facts(sha256, excerpt, &response.content_type(), response.status);
+        let of_excerpt = |excerpt| pages.facts(excerpt, &response.content_type(), response.status);
         answers.push(signs::Examined {
             identity: fetch.identity,
             cells,
             response,
-            body: response.body.or(fetch.excerpt).map(|(_, bytes)| bytes),
+            body: response.body.or(fetch.excerpt),
             facts: facts.or_else(|| fetch.excerpt.map(of_excerpt)),
         });
     }

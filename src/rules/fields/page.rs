@@ -13,7 +13,7 @@ use super::{
     pieces::{Digested, Pieces},
     visible::{BREAK, visible},
 };
-use crate::base::crypto::Digest;
+use crate::base::{body::Body, crypto::Digest};
 
 /// A page with more words than this is never an empty app shell, so it is not parsed a second time to find out.
 const MAX_WORDS_OF_A_SHELL: u32 = 600;
@@ -115,11 +115,12 @@ impl Default for PageCache {
 }
 
 impl PageCache {
-    /// The facts of `body`, whose hash is `sha256`. It is parsed only if it is not in the cache.
-    pub fn facts(&self, sha256: Digest, body: &[u8], content_type: &str, status: u16) -> Arc<PageFacts> {
-        let key = Digest::of_parts(&[&sha256.0, &status.to_be_bytes(), content_type.as_bytes()]);
+    /// A body is parsed only if it is not in the cache.
+    pub fn facts(&self, body: &Body, content_type: &str, status: u16) -> Arc<PageFacts> {
+        let key = Digest::of_parts(&[&body.sha256().0, &status.to_be_bytes(), content_type.as_bytes()]);
         self.whole.get(&key).unwrap_or_else(|| {
-            let facts = Arc::new(PageFacts::digesting_by(|html| self.pieces.digest(html), body, content_type, status));
+            let digest = |html: &str| self.pieces.digest(html);
+            let facts = Arc::new(PageFacts::digesting_by(digest, &body.bytes(), content_type, status));
             self.whole.insert(key, facts.clone());
             facts
         })
@@ -159,7 +160,7 @@ mod tests {
 
     /// The facts from the cache, after checking that they equal the uncached ones.
     fn facts(body: &[u8], content_type: &str, pages: &PageCache) -> Arc<PageFacts> {
-        let facts = pages.facts(Digest::of(body), body, content_type, 200);
+        let facts = pages.facts(&Body::new(body.to_vec()), content_type, 200);
         assert_eq!(*facts, PageFacts::of(body, content_type, 200));
         facts
     }
@@ -232,7 +233,7 @@ mod tests {
             for (place, part) in changes {
                 parts.insert(place.index(parts.len()), part);
                 let html = parts.concat();
-                let found = pages.facts(Digest::of(&html), html.as_bytes(), "", 403);
+                let found = pages.facts(&Body::new(html.clone()), "", 403);
                 prop_assert_eq!(&*found, &PageFacts::of(html.as_bytes(), "", 403));
             }
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
 use super::{Cells, PageCache, PageFacts, REFERENCES, Response, indexing::header_forbids, page::main_text};
-use crate::base::text;
+use crate::base::{body::Body, text};
 
 /// Errors and URLs come from outside and are quoted in sentences, so they are cut to this length.
 const MAX_QUOTED_CHARS: usize = 160;
@@ -75,7 +75,7 @@ pub(super) struct Examined<'a> {
     pub cells: &'a Cells,
     pub response: &'a Response<'a>,
     /// The body, or its excerpt.
-    pub body: Option<&'a [u8]>,
+    pub body: Option<&'a Body>,
     pub facts: Option<Arc<PageFacts>>,
 }
 
@@ -97,7 +97,7 @@ pub(super) fn of_answers(target: &Url, answers: &[Examined], pages: &PageCache) 
     let with_text = |&id| answers.iter().find(|answer| answer.identity == id && answer.text_hash().is_some());
     let reference = REFERENCES.iter().find_map(with_text);
     // The main text is extracted lazily, because in most readings every answer has the same text.
-    let main = LazyCell::new(|| main_text(reference?.body?, &reference?.response.content_type()));
+    let main = LazyCell::new(|| main_text(&reference?.body?.bytes(), &reference?.response.content_type()));
     let mut compared = HashMap::new();
     let mut other_text = |answer: &Examined| {
         let text_hash = answer.text_hash()?;
@@ -106,7 +106,7 @@ pub(super) fn of_answers(target: &Url, answers: &[Examined], pages: &PageCache) 
         }
         let main = main.as_ref()?;
         let body = answer.body?;
-        let shortfall = || pages.shortfall(main, body, &answer.response.content_type());
+        let shortfall = || pages.shortfall(main, &body.bytes(), &answer.response.content_type());
         let percent = (*compared.entry(text_hash).or_insert_with(shortfall))?;
         Some(OtherText { percent, browser_text: main.fingerprint() })
     };
@@ -167,7 +167,7 @@ fn canonical_host(target: &Url, answer: &Examined) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use crate::{
-        base::crypto::Digest,
+        base::{body::Body, crypto::Digest},
         rules::fields::{Fetched, PageCache, Response, Signs, VERSIONS, derive},
     };
 
@@ -175,13 +175,13 @@ mod tests {
 
     /// The signs of a crawler that gets `body`, where a browser gets `browser`.
     fn signs(browser: &str, body: &str, content_type: &str, pages: &PageCache) -> Signs {
-        let fetches =
-            [("browser", browser, HTML), ("gptbot", body, content_type)].map(|(identity, body, content_type)| {
-                let header = Box::new(move |name: &str| (name == "content-type").then(|| content_type.into()));
-                let response =
-                    Response { status: 200, url_final: None, header, body: Some((Digest::of(body), body.as_bytes())) };
-                Fetched { identity, outcome: Ok(response), excerpt: None, asked_again: false, rate_limited: false }
-            });
+        let bodies = [browser, body].map(|body| Body::new(body.to_owned()));
+        let answers = [("browser", &bodies[0], HTML), ("gptbot", &bodies[1], content_type)];
+        let fetches = answers.map(|(identity, body, content_type)| {
+            let header = Box::new(move |name: &str| (name == "content-type").then(|| content_type.into()));
+            let response = Response { status: 200, url_final: None, header, body: Some(body) };
+            Fetched { identity, outcome: Ok(response), excerpt: None, asked_again: false, rate_limited: false }
+        });
         let (_, mut signs) = derive(&"https://site.example".parse().unwrap(), &fetches, pages, VERSIONS);
         signs.remove("gptbot").unwrap_or_default()
     }

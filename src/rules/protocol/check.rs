@@ -99,7 +99,7 @@ impl Verdict {
                 let key = directory.get(id).map(|listing| listing.key).ok_or_else(|| Observer::unknown(id));
                 let mut authentic = self.authenticate(*submission, key)?;
                 authentic.check_clock(now)?;
-                authentic.open_bodies()?;
+                authentic.open_bodies(&[])?;
                 Ok(())
             }
             Subject::Enrolment(signed, request) => {

@@ -16,7 +16,7 @@ use super::{
 use crate::base::timestamp;
 use crate::{
     base::{
-        body::{Body, HeldBody},
+        body::Body,
         canonical::{Canonical, Text, members, object, to_json},
         crypto::{BASE64, Digest, PublicKey, SecretKey},
         timestamp::Timestamp,
@@ -154,10 +154,8 @@ impl Fetch {
         serde_json::from_str(self.excerpt_sha256.as_ref()?.get()).ok()
     }
 
-    fn fetched<'a>(&'a self, attached: impl Fn(&Digest) -> Option<&'a [u8]>) -> Fetched<'a> {
-        let attached = |sha256: Digest| Some((sha256, attached(&sha256)?));
-        let body = self.sha256.and_then(attached);
-
+    fn fetched<'a>(&'a self, attached: impl Fn(&Digest) -> Option<&'a Body>) -> Fetched<'a> {
+        let body = self.sha256.as_ref().and_then(&attached);
         let response = |status| {
             let headers = header_list(self.headers.as_deref());
             let header = move |name: &str| find_header(&headers, name);
@@ -170,7 +168,7 @@ impl Fetch {
                 .filter(|_| self.error().is_none())
                 .map(response)
                 .ok_or(self.error().unwrap_or_default()),
-            excerpt: self.excerpt_sha256().and_then(attached),
+            excerpt: self.excerpt_sha256().as_ref().and_then(attached),
             asked_again: self
                 .attempts
                 .as_ref()
@@ -248,7 +246,7 @@ impl Envelope {
     }
 
     /// The fetches in the form that fields are derived from. `body` looks up an attached body by its hash.
-    pub fn fetched<'a>(&'a self, body: impl Fn(&Digest) -> Option<&'a [u8]>) -> Vec<Fetched<'a>> {
+    pub fn fetched<'a>(&'a self, body: impl Fn(&Digest) -> Option<&'a Body>) -> Vec<Fetched<'a>> {
         self.fetches.iter().map(|fetch| fetch.fetched(&body)).collect()
     }
 }
@@ -291,12 +289,12 @@ pub struct FetchRecord {
 
 impl FetchRecord {
     /// The response in the form that fields are derived from. None for a fetch that failed.
-    pub fn response<'a>(&'a self, body: Option<&'a [u8]>) -> Option<Response<'a>> {
+    pub fn response<'a>(&'a self, body: Option<&'a Body>) -> Option<Response<'a>> {
         Some(Response {
             status: self.status?,
             url_final: self.url_final.as_deref(),
             header: Box::new(|name| self.headers.get(name).cloned()),
-            body: self.sha256.zip(body),
+            body: self.sha256.and(body),
         })
     }
 }
@@ -316,7 +314,7 @@ pub struct Observation<'a> {
     /// What each identity got.
     pub fetches: Vec<(&'a Identity, FetchRecord)>,
     /// The bodies to attach, by their hashes.
-    pub bodies: BTreeMap<Digest, HeldBody>,
+    pub bodies: BTreeMap<Digest, Body>,
 }
 
 impl Observation<'_> {
@@ -364,15 +362,14 @@ impl Observation<'_> {
 
     /// The reading that a hub would make of this, for use where there is no hub. Nothing is signed, so it has no id.
     pub fn to_reading(&self, target: &TargetUrl, pages: &PageCache) -> Reading {
-        let bodies: BTreeMap<Digest, Body> = self.bodies.iter().map(|(&sha256, held)| (sha256, held.open())).collect();
-        let bytes_of = |sha256: Digest| Some(&bodies.get(&sha256)?.bytes()[..]);
+        let attached = |sha256: Option<Digest>| self.bodies.get(&sha256?);
         let mut fetched = Vec::new();
         for (identity, record) in &self.fetches {
-            let body = record.sha256.and_then(bytes_of);
+            let body = attached(record.sha256);
             fetched.push(Fetched {
                 identity: &identity.id,
                 outcome: record.response(body).ok_or(record.error.as_deref().unwrap_or_default()),
-                excerpt: record.excerpt_sha256.and_then(|sha256| Some((sha256, bytes_of(sha256)?))),
+                excerpt: attached(record.excerpt_sha256),
                 asked_again: record.attempts.is_some(),
                 rate_limited: record.rate_limited,
             });
@@ -406,7 +403,7 @@ impl Observation<'_> {
             bodies: BTreeMap<Digest, String>,
         }
         let (envelope, sig) = self.signed_envelope(key);
-        let bodies = self.bodies.iter().map(|(sha256, body)| (*sha256, BASE64.encode(body.open().bytes()))).collect();
+        let bodies = self.bodies.iter().map(|(sha256, body)| (*sha256, BASE64.encode(body.bytes()))).collect();
         (envelope.digest(), to_json(&Wire { envelope, sig, bodies }))
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::{
-        body::{Body, HeldBody},
+        body::Body,
         canonical::{Canonical, Text, members},
         crypto::{BASE64, Digest, PublicKey},
         timestamp::Timestamp,
@@ -31,7 +31,7 @@ pub struct Submission {
     /// Each body's claimed hash, and its base64.
     bodies: Vec<(String, Bytes)>,
     /// Bodies that this process has read and hashed itself.
-    own_bodies: Vec<HeldBody>,
+    own_bodies: Vec<Body>,
     oidc: Option<String>,
 }
 
@@ -54,7 +54,7 @@ impl Submission {
         })
     }
 
-    pub(super) fn with_bodies(self, own_bodies: Vec<HeldBody>) -> Self {
+    pub(super) fn with_bodies(self, own_bodies: Vec<Body>) -> Self {
         Self { own_bodies, ..self }
     }
 
@@ -119,7 +119,7 @@ impl Authentic {
     /// The hashes that the attached bodies claim.
     pub fn attached(&self) -> Vec<Digest> {
         let claimed = self.submission.bodies.iter().filter_map(|(name, _)| name.parse().ok());
-        claimed.chain(self.submission.own_bodies.iter().map(HeldBody::sha256)).collect()
+        claimed.chain(self.submission.own_bodies.iter().map(Body::sha256)).collect()
     }
 
     /// About how many bytes [`Self::verify`] will parse. A body is parsed again for each way in which it was served.
@@ -138,8 +138,8 @@ impl Authentic {
         check_clock("clock.observed_at", self.envelope().clock.observed_at, now, MAX_SKEW)
     }
 
-    /// Decodes and hashes every attached body.
-    pub fn open_bodies(&mut self) -> Result<Vec<Body>, Refusal> {
+    /// Decodes and hashes every attached body. `earlier` are bodies of the same page, which can spare some hashing.
+    pub fn open_bodies(&mut self, earlier: &[Body]) -> Result<Vec<Body>, Refusal> {
         let Submission { envelope, bodies, own_bodies, .. } = &mut self.submission;
         let open = |(name, encoded): (String, Bytes)| {
             let named = name.parse().ok().filter(|&name| envelope.fetches.iter().any(|row| row.names(name)));
@@ -150,7 +150,7 @@ impl Authentic {
             let bytes = BASE64
                 .decode(&encoded)
                 .map_err(|error| Refusal::malformed(format!("the body {name} is not standard base64: {error}")))?;
-            let body = Body::new(bytes);
+            let body = Body::like(bytes, earlier);
             match body.sha256() {
                 found if found == sha256 => Ok(body),
                 found => Err(Code::BodyHashMismatch.because(format!(
@@ -158,7 +158,7 @@ impl Authentic {
                 ))),
             }
         };
-        bodies.drain(..).map(open).chain(own_bodies.iter().map(|held| Ok(held.open()))).collect()
+        bodies.drain(..).map(open).chain(own_bodies.drain(..).map(Ok)).collect()
     }
 
     /// Refuses a reading that would publish `sender`, the address that it came from.
@@ -172,7 +172,7 @@ impl Authentic {
         };
         let place = if mask.finds_own(envelope.as_bytes()) && is_in_fetches() {
             "A fetch's URL, headers or error"
-        } else if bodies.iter().any(|body| mask.finds_own(body.bytes())) {
+        } else if bodies.iter().any(|body| mask.finds_own(&body.bytes())) {
             "A body"
         } else {
             return Ok(());
@@ -192,22 +192,23 @@ impl Authentic {
         target: &TargetUrl,
         arrival: Arrival,
         sender: Option<IpAddr>,
+        earlier: &[Body],
         pages: &PageCache,
     ) -> Result<Verified, Refusal> {
         self.check_clock(arrival.at)?;
-        let bodies = self.open_bodies()?;
+        let bodies = self.open_bodies(earlier)?;
         if let Some(sender) = sender {
             self.check_masked(sender, &bodies)?;
         }
         let reading = self.reading(target, arrival, &bodies, pages);
-        let Submission { canonical: envelope, sig, own_bodies, .. } = self.submission;
-        Ok(Verified { reading, envelope, sig, bodies, own_bodies })
+        let Submission { canonical: envelope, sig, .. } = self.submission;
+        Ok(Verified { reading, envelope, sig, bodies })
     }
 
     /// Derives what the hub records. An audit derives it again, and compares the two.
     pub fn reading(&self, target: &TargetUrl, arrival: Arrival, bodies: &[Body], pages: &PageCache) -> Reading {
         let envelope = self.envelope();
-        let body = |sha256: &Digest| bodies.iter().find(|body| body.sha256() == *sha256).map(|body| &body.bytes()[..]);
+        let body = |sha256: &Digest| bodies.iter().find(|body| body.sha256() == *sha256);
         let profile_sha256 = envelope.profile_used();
         let scan = Some(envelope).filter(|envelope| envelope.observer_id == PRIMARY);
         let (fields, signs) = fields::derive(target.url(), &envelope.fetched(body), pages, arrival.fields_versions);
@@ -245,7 +246,6 @@ pub struct Verified {
     envelope: Canonical,
     sig: String,
     bodies: Vec<Body>,
-    own_bodies: Vec<HeldBody>,
 }
 
 impl Verified {
@@ -257,11 +257,6 @@ impl Verified {
     /// The attached bodies, each of which a fetch names.
     pub fn bodies(&self) -> &[Body] {
         &self.bodies
-    }
-
-    /// One of them in the form in which it came, which for a scan's near copy is the small one.
-    pub fn held(&self, body: &Body) -> HeldBody {
-        self.own_bodies.iter().find(|own| own.sha256() == body.sha256()).cloned().unwrap_or_else(|| body.clone().into())
     }
 
     /// The reading, its envelope and its signature. The bodies are dropped.

@@ -17,12 +17,7 @@ use super::{
     packing,
 };
 use crate::{
-    base::{
-        body::{Body, HeldBody},
-        crypto::Digest,
-        delta,
-        timestamp::Timestamp,
-    },
+    base::{body::Body, crypto::Digest, delta, timestamp::Timestamp},
     rules::protocol::{MAX_BODY_BYTES, Reading},
 };
 
@@ -108,7 +103,7 @@ pub(super) async fn put(tx: &mut Transaction, readings: Vec<Attached<'_>>) -> Re
             let (base, packed) = form
                 .clone()
                 .filter(|(base, _)| base.as_ref().is_none_or(can_be_base))
-                .unwrap_or_else(|| (None, packing::pack(body.open().bytes())));
+                .unwrap_or_else(|| (None, packing::pack(&body.bytes())));
             stored.insert(body.sha256(), Stored { has_base: base.is_some(), used_at: now });
             *added += packed.len();
             let base = base.map_or(Vec::new(), |base| base.0.into());
@@ -133,24 +128,27 @@ impl Bodies {
         StoredBody::load((&self.db.readers).into(), sha256).await?.as_ref().map(StoredBody::open).transpose()
     }
 
-    /// Loads what a page's new bodies can be packed against, unless that is in memory or they are all stored.
-    pub async fn load_bases(&self, target_id: i64, bodies: &[Digest]) -> Result<()> {
+    /// What a page's new bodies can be packed against. It is not loaded if these bodies are all stored.
+    pub async fn load_bases(&self, target_id: i64, bodies: &[Digest]) -> Result<Vec<Body>> {
         let Packer { bases, stored } = &self.packer;
-        if bases.contains_key(&target_id) || bodies.iter().all(|body| stored.contains_key(body)) {
-            return Ok(());
+        if !bases.contains_key(&target_id) && bodies.iter().any(|body| !stored.contains_key(body)) {
+            bases.insert(target_id, self.stored_bases(target_id).await?.into());
         }
+        Ok(bases.get(&target_id).unwrap_or_default().iter().map(|base| base.body.clone()).collect())
+    }
+
+    async fn stored_bases(&self, target_id: i64) -> Result<Vec<Base>> {
         let select = "SELECT packed FROM bodies WHERE base = $1 AND target_id = $2 ORDER BY leaf DESC LIMIT $3";
         let select = sql(select, (Vec::new(), target_id, BASES_PER_TARGET as i64));
         let packed: Vec<Vec<u8>> = select.all(&self.db.readers).await?;
         let load = |packed: Vec<u8>| {
             Some(Base { body: Body::new(packing::unpack(&packed).ok()?), packed_bytes: packed.len() })
         };
-        bases.insert(target_id, Arc::new(packed.into_iter().filter_map(load).collect()));
-        Ok(())
+        Ok(packed.into_iter().filter_map(load).collect())
     }
 
-    pub(super) fn pack(&self, target_id: i64, body: &Body, held: HeldBody) -> Packed {
-        self.packer.pack(target_id, body, held)
+    pub(super) fn pack(&self, target_id: i64, body: &Body) -> Packed {
+        self.packer.pack(target_id, body)
     }
 
     /// After a commit, so that these bodies are not packed again.

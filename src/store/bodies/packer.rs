@@ -5,10 +5,7 @@ use std::sync::Arc;
 use quick_cache::{Weighter, sync::Cache};
 
 use crate::{
-    base::{
-        body::{Body, HeldBody},
-        crypto::Digest,
-    },
+    base::{body::Body, crypto::Digest},
     store::packing::pack,
 };
 
@@ -22,7 +19,7 @@ const LONGEST_DELTA_SHARE: usize = 2;
 
 /// A body that is ready to be stored. Whether it or its base is stored is checked again under the head's lock.
 pub(in crate::store) struct Packed {
-    pub body: HeldBody,
+    pub body: Body,
     /// The base, if any, and the bytes to store. None when the body is thought to be stored already.
     pub form: Option<(Option<Digest>, Vec<u8>)>,
 }
@@ -56,24 +53,25 @@ impl Default for Packer {
 }
 
 impl Packer {
-    /// `held` is the same body, as it is kept until the commit unless it is packed against a base.
-    pub fn pack(&self, target_id: i64, body: &Body, held: HeldBody) -> Packed {
-        let whole = |form| Packed { body: held, form };
-        let bytes = body.bytes();
+    pub fn pack(&self, target_id: i64, body: &Body) -> Packed {
+        let packed_as = |form| Packed { body: body.clone(), form };
         if self.stored.get(&body.sha256()).is_some() {
-            return whole(None);
-        } else if bytes.len() < MIN_BYTES_FOR_A_BASE {
-            return whole(Some((None, pack(bytes))));
+            return packed_as(None);
+        }
+        let whole = body.whole();
+        let bytes = whole.bytes();
+        if bytes.len() < MIN_BYTES_FOR_A_BASE {
+            return packed_as(Some((None, pack(&bytes))));
         }
         let bases = self.bases.get(&target_id).unwrap_or_default();
         let others = bases.iter().filter(|base| base.body.sha256() != body.sha256());
         let nearest = others.clone().min_by_key(|base| base.body.bytes().len().abs_diff(bytes.len()));
-        nearest.and_then(|base| base.pack(body)).unwrap_or_else(|| {
-            let alone = pack(bytes);
-            let new_base = Base { body: body.clone(), packed_bytes: alone.len() };
+        nearest.and_then(|base| base.pack(&whole)).unwrap_or_else(|| {
+            let alone = pack(&bytes);
+            let new_base = Base { body: whole, packed_bytes: alone.len() };
             let bases = std::iter::once(new_base).chain(others.cloned()).take(BASES_PER_TARGET);
             self.bases.insert(target_id, Arc::new(bases.collect()));
-            whole(Some((None, alone)))
+            packed_as(Some((None, alone)))
         })
     }
 }
@@ -83,7 +81,7 @@ impl Base {
     /// base did, so that a body is seldom compressed twice.
     fn pack(&self, body: &Body) -> Option<Packed> {
         let length = body.bytes().len();
-        let held = HeldBody::against(body, &self.body, length / LONGEST_DELTA_SHARE)?;
+        let held = body.against(&self.body, length / LONGEST_DELTA_SHARE)?;
         let packed = pack(held.own_bytes());
         let alone = length as f64 * self.packed_bytes as f64 / self.body.bytes().len() as f64;
         (packed.len() as f64 * 2.0 < alone)

@@ -61,8 +61,7 @@ impl Prepared {
 impl Readings {
     /// Compresses, so it belongs off the async workers when bodies are large.
     pub fn prepare(&self, verified: Verified, target_id: i64, token: Option<Token>) -> Prepared {
-        let bodies =
-            verified.bodies().iter().map(|body| self.bodies.pack(target_id, body, verified.held(body))).collect();
+        let bodies = verified.bodies().iter().map(|body| self.bodies.pack(target_id, body)).collect();
         let (reading, envelope, sig) = verified.into_parts();
         Prepared {
             target_id,

@@ -1,7 +1,7 @@
 //! The rules for blockers, on real block pages.
 
 use observer_hub::{
-    base::crypto::Digest,
+    base::body::Body,
     rules::fields::{Fetched, PageCache, Response, VERSIONS, Versions, derive},
 };
 
@@ -25,7 +25,7 @@ fn real_block_pages_are_named() {
         let status = case["status"].as_u64().unwrap() as u16;
         let header = |name: &str| case["headers"][name].as_str().map(String::from);
         let found = blocker(
-            Response { status, url_final: None, header: Box::new(header), body: Some((Digest::of(&body), &body)) },
+            Response { status, url_final: None, header: Box::new(header), body: Some(&Body::new(body)) },
             VERSIONS,
         );
         assert_eq!(found, case["blocker"].as_str().unwrap_or("none"), "{}", case["file"]);

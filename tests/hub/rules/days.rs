@@ -106,7 +106,7 @@ fn answer(status: Option<u16>, body: String) -> Attempt {
     attempt.record.status = status;
     attempt.record.url_final = Some(URL.into());
     attempt.record.sha256 = Some(Digest::of(&body));
-    Attempt { body: Body::new(body).into(), ..attempt }
+    Attempt { body: Body::new(body), ..attempt }
 }
 
 impl Site {

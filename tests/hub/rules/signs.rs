@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use observer_hub::{
-    base::crypto::Digest,
+    base::body::Body,
     rules::fields::{Fetched, PageCache, Response, Signs, VERSIONS, derive},
 };
 
@@ -13,10 +13,11 @@ const HTML: &str = "text/html; charset=utf-8";
 
 /// The signs of a crawler that gets `body`, where a browser gets `browser`.
 fn signs(browser: &str, body: &str, content_type: &str, pages: &PageCache) -> Signs {
-    let fetches = [("browser", browser, HTML), ("gptbot", body, content_type)].map(|(identity, body, content_type)| {
+    let bodies = [browser, body].map(|body| Body::new(body.to_owned()));
+    let answers = [("browser", &bodies[0], HTML), ("gptbot", &bodies[1], content_type)];
+    let fetches = answers.map(|(identity, body, content_type)| {
         let header = Box::new(move |name: &str| (name == "content-type").then(|| content_type.into()));
-        let response =
-            Response { status: 200, url_final: None, header, body: Some((Digest::of(body), body.as_bytes())) };
+        let response = Response { status: 200, url_final: None, header, body: Some(body) };
         Fetched { identity, outcome: Ok(response), excerpt: None, asked_again: false, rate_limited: false }
     });
     let (_, mut signs) = derive(&"https://site.example".parse().unwrap(), &fetches, pages, VERSIONS);

@@ -1,7 +1,7 @@
 //! The word count, on real pages.
 
 use observer_hub::{
-    base::crypto::Digest,
+    base::body::Body,
     rules::fields::{PageCache, PageFacts},
 };
 
@@ -9,7 +9,7 @@ use crate::support::shared_data;
 
 /// The facts from the cache, after checking that they equal the uncached ones.
 fn facts(body: &[u8], content_type: &str, pages: &PageCache) -> std::sync::Arc<PageFacts> {
-    let facts = pages.facts(Digest::of(body), body, content_type, 200);
+    let facts = pages.facts(&Body::new(body.to_vec()), content_type, 200);
     assert_eq!(*facts, PageFacts::of(body, content_type, 200));
     facts
 }

@@ -58,7 +58,7 @@ fn read<T: DeserializeOwned>(mut upload: SmallUpload) -> Result<T, Refusal> {
 )]
 async fn body(operator: Operator, State(web): State<Arc<Web>>, Path(sha256): Path<Digest>) -> Reply {
     let body = web.hub.diffs.body(operator, sha256).await?;
-    Ok(reply::attachment(&sha256.to_string(), reply::private(reply::BYTES, body.bytes().clone())))
+    Ok(reply::attachment(&sha256.to_string(), reply::private(reply::BYTES, body.bytes())))
 }
 
 /// The signed evidence with its bodies, from which every cell can be made again
