@@ -13,7 +13,7 @@ use crate::{
         protocol::Refusal,
         tlog::KeyRing,
     },
-    runtime::{Cores, Fairness, Jobs, Limits, Notices, key_file},
+    runtime::{Cores, Fairness, Jobs, Limits, Metrics, Notices, key_file},
     store::{self, Location, Store},
 };
 
@@ -61,6 +61,8 @@ pub struct Node {
     pub jobs: Jobs,
     /// What its operator should know.
     pub notices: Notices,
+    /// What it has done since it started.
+    pub metrics: Metrics,
 }
 
 /// How much a node holds.
@@ -98,6 +100,7 @@ impl Node {
             cores,
             jobs: Jobs::default(),
             notices: Notices::default(),
+metrics: Metrics::default(),
         }))
     }
 

@@ -242,7 +242,7 @@ impl Server {
         let status = response.status().as_u16();
         let seconds = started.elapsed().as_secs_f64();
         let class = ["1xx", "2xx", "3xx", "4xx", "5xx"][usize::from(status / 100 - 1).min(4)];
-        metrics::histogram!("hub_request_seconds", "area" => area, "status" => class).record(seconds);
+        self.node.metrics.note_request(area, class, seconds);
         // Paths and sentences are left out: they hold whatever the caller sent.
         match response.extensions().get::<Refusal>().map(|refusal| refusal.code).filter(|&code| code != Code::NotFound)
         {

@@ -6,6 +6,7 @@ mod jobs;
 pub mod key_file;
 mod limits;
 mod memory;
+mod metrics;
 mod notices;
 mod turns;
 
@@ -14,5 +15,6 @@ pub use fairness::Fairness;
 pub use jobs::{Job, JobReport, Jobs};
 pub use limits::{Limits, Rate, range_of};
 pub use memory::{MemoryBudget, Share};
+pub use metrics::Metrics;
 pub use notices::Notices;
 use turns::Turns;

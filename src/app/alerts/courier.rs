@@ -190,8 +190,7 @@ impl Courier {
     ) -> store::Result<()> {
         let store = &self.node.store;
         let now = self.node.clock.now();
-        let label = if outcome.is_ok() { "delivered" } else { "failed" };
-        metrics::counter!("hub_webhooks_total", "outcome" => label).increment(1);
+        self.node.metrics.webhooks.count(if outcome.is_ok() { "delivered" } else { "failed" });
         match outcome {
             Ok(()) => store.outbox.remove(channel_id, batch).await?,
             Err(Undelivered { cause, .. }) => {

@@ -162,7 +162,7 @@ impl Intake {
 
         // Only a new reading is charged, so a stranger who replays an observer's cannot use up its allowance.
         if let Accepted::Stored { stored_bytes, .. } = accepted {
-            metrics::counter!("hub_readings_total").increment(1);
+            node.metrics.readings.inc();
             if let Some((site, wait)) = site {
                 self.pause(&site, wait, &observer_id).await?;
             }

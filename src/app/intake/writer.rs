@@ -87,7 +87,7 @@ async fn write_batch(node: &Node, batch: Vec<Waiting>) -> Result<(), Refusal> {
 
 async fn commit(node: &Node, batch: &[Prepared]) -> Result<Vec<Result<Accepted, Refusal>>, Refusal> {
     node.check_space()?;
-    metrics::counter!("hub_commits_total").increment(1);
+    node.metrics.commits.inc();
     let readings = &node.store.readings;
     match readings.commit(batch).await {
         // The fault may be one reading's, which must not fail its neighbours.

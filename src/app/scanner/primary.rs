@@ -179,8 +179,7 @@ impl PrimaryScanner {
                 tracing::warn!("{} is not scanned: {cause}", page.url())
             }
         }
-        let label = if matches!(outcome, Outcome::Made(_)) { "made" } else { "hindered" };
-        metrics::counter!("hub_scans_total", "outcome" => label).increment(1);
+        self.node.metrics.scans.count(if matches!(outcome, Outcome::Made(_)) { "made" } else { "hindered" });
         outcome
     }
 }

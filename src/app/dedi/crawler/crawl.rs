@@ -22,8 +22,7 @@ impl Crawler {
     /// A domain's failure is recorded with that domain. An error here is the hub's own.
     pub(super) async fn crawl_and_note(&self, source: &Source) -> store::Result<()> {
         let outcome = self.take_in(source).await;
-        metrics::counter!("hub_crawls_total", "outcome" => if outcome.is_ok() { "done" } else { "failed" })
-            .increment(1);
+        self.node.metrics.crawls.count(if outcome.is_ok() { "done" } else { "failed" });
         let Err(error) = outcome else { return Ok(()) };
         let sentence = text::printable(text::cut(&format!("{error:#}"), MAX_ERROR_CHARS)).into_owned();
         tracing::warn!("crawl {}: {sentence}", source.domain());
