@@ -100,7 +100,7 @@ impl Node {
             cores,
             jobs: Jobs::default(),
             notices: Notices::default(),
-metrics: Metrics::default(),
+            metrics: Metrics::default(),
         }))
     }
 

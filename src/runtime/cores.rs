@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::rules::protocol::{Code, Refusal};
 
@@ -22,12 +22,17 @@ impl Default for Cores {
 impl Cores {
     /// Waits for a turn, and runs `work` on a blocking thread. A panic there becomes a refusal.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.start(Box::new(move || drop(reply.send(work())))).await;
+        answer.await.map_err(|_| Code::Internal.because("The hub failed while working on this. Its log says more."))
+    }
+
+    /// Takes a box, so that tokio's task is compiled once and not for each caller.
+    async fn start(&self, work: Box<dyn FnOnce() + Send>) {
         let core = self.0.clone().acquire_owned().await;
-        let done = tokio::task::spawn_blocking(move || {
+        tokio::task::spawn_blocking(move || {
             let _core = core;
-            work()
-        })
-        .await;
-        done.map_err(|_| Code::Internal.because("The hub failed while working on this. Its log says more."))
+            work();
+        });
     }
 }

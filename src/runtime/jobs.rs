@@ -96,12 +96,13 @@ impl Jobs {
                 let _ = timeout(job.pause(), job.wake.notified()).await;
             }
         };
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(rounds));
+        self.spawn(self.stopping.clone().run_until_cancelled_owned(rounds.boxed()).map(drop));
     }
 
     /// For a task that has to tidy up, and so watches [`Self::stopping`] itself.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(task);
+        // In a box, tokio's task is compiled once and not for each job.
+        self.tasks.spawn(task.boxed());
     }
 
     /// In the order in which they were registered.

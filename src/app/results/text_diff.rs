@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use similar::{Algorithm, ChangeTag, DiffOp, DiffTag};
+use similar::{
+    ChangeTag, DiffOp, DiffTag,
+    algorithms::{Capture, Compact, Replace, myers},
+};
 
 use crate::{base::text, rules::protocol::Mask};
 
@@ -55,7 +58,8 @@ impl Diff {
             lines.iter().take(MAX_LINES_COMPARED).map(|line| Mask::default().text(line)).collect::<Vec<_>>()
         });
         let deadline = Some(Instant::now() + DIFF_TIME);
-        let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &first, &second, deadline);
+        let [old, new] = [&first, &second].map(|lines| lines.iter().map(String::as_str).collect::<Vec<_>>());
+        let steps = steps_between(&old, &new, deadline);
         let mut lines = Vec::new();
         for group in similar::group_diff_ops(steps, CONTEXT_LINES) {
             lines.extend((!lines.is_empty()).then_some(Line::Gap));
@@ -78,13 +82,20 @@ impl Diff {
     }
 }
 
+/// `similar`'s own shortcut for this would have all of its algorithms compiled.
+fn steps_between(old: &[&str], new: &[&str], deadline: Option<Instant>) -> Vec<DiffOp> {
+    let mut steps = Compact::new(Replace::new(Capture::new()), old, new);
+    let Ok(()) = myers::diff_deadline(&mut steps, old, 0..old.len(), new, 0..new.len(), deadline);
+    steps.into_inner().into_inner().into_ops()
+}
+
 /// Compares whole blocks word by word, since their lines need not pair up.
 fn changed_lines(old: &[String], new: &[String], deadline: Option<Instant>) -> Vec<Line> {
     let [old, new] = [old, new].map(|lines| {
         let lines = lines.iter().take(MAX_CHANGED_LINES);
         lines.flat_map(|line| words(line).chain(["\n"])).collect::<Vec<&str>>()
     });
-    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
+    let steps = steps_between(&old, &new, deadline);
     let side = |other: ChangeTag| {
         let changes =
             steps.iter().flat_map(|step| step.iter_changes(&old, &new)).filter(|change| change.tag() != other);

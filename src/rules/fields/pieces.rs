@@ -32,7 +32,8 @@ impl Digested {
     pub fn of(html: &str) -> Self {
         let mut indexing = Indexing::default();
         let visible = visible(html, &mut indexing);
-        let blocks = visible.text.split(BREAK).filter(|block| !block.trim().is_empty()).map(block_hash).collect();
+        let blocks =
+            visible.text.split(BREAK).map(str::trim).filter(|block| !block.is_empty()).map(block_hash).collect();
         Self { words: count_words(&visible.text), blocks, indexing, ends_at_rest: visible.ends_at_rest }
     }
 }

@@ -38,7 +38,7 @@ pub(super) trait Watcher {
     fn see(&mut self, tag: &Tag, text: &[u8]);
 }
 
-pub(super) fn visible(html: &str, watcher: &mut impl Watcher) -> Visible {
+pub(super) fn visible(html: &str, watcher: &mut dyn Watcher) -> Visible {
     let mut text = Vec::with_capacity(html.len() / 8);
     let mut at_rest = false;
     let collector = Collector {
@@ -78,8 +78,8 @@ fn ends_svg(name: &[u8]) -> bool {
         | b"strong" | b"strike" | b"sub" | b"sup" | b"table" | b"tt" | b"u" | b"ul" | b"var")
 }
 
-struct Collector<'a, W> {
-    watcher: &'a mut W,
+struct Collector<'a> {
+    watcher: &'a mut dyn Watcher,
     attributes: Vec<(Vec<u8>, Vec<u8>)>,
     text: &'a mut Vec<u8>,
     at_rest: &'a mut bool,
@@ -94,7 +94,7 @@ struct Collector<'a, W> {
     html_islands: u32,
 }
 
-impl<W> Collector<'_, W> {
+impl Collector<'_> {
     fn begin_tag(&mut self, is_end_tag: bool) {
         self.name.clear();
         self.attributes.clear();
@@ -145,7 +145,7 @@ impl<W> Collector<'_, W> {
     }
 }
 
-impl<W: Watcher> Emitter for Collector<'_, W> {
+impl Emitter for Collector<'_> {
     type Token = std::convert::Infallible;
 
     fn emit_string(&mut self, text: &[u8]) {
