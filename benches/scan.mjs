@@ -1,5 +1,6 @@
 // What the hub's own scans cost: 200 sites, each with a real page and a token that changes on every request.
-//   node benches/scan.mjs PROGRAM --pages DIR [--against OTHER_PROGRAM] [--runs 1]
+//   node benches/scan.mjs PROGRAM --pages DIR [--against OTHER_PROGRAM] [--runs 1] [--token-first]
+// The token ends the page. With --token-first it starts it, so that no two copies share the start of their hashing.
 import crypto from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
@@ -10,7 +11,7 @@ import { Hub, eventually, medians, savedPages, scratchDir } from "./client.mjs";
 
 const text = { type: "string" };
 const { values: flags, positionals: [program] } = parseArgs({ allowPositionals: true,
-  options: { pages: text, against: text, runs: { ...text, default: "1" } } });
+  options: { pages: text, against: text, runs: { ...text, default: "1" }, "token-first": { type: "boolean" } } });
 const SITES = 200;
 // Every release gets the same identities, whatever its own are.
 const identities = Array.from({ length: 15 }, (_, index) => (index ? `bot-${index}` : "browser"));
@@ -20,7 +21,8 @@ fs.writeFileSync(profiles, JSON.stringify(identities.map((id) => ({ id, headers:
 async function serve(page) {
   const server = http.createServer((request, response) => {
     if (request.url === "/robots.txt") return response.writeHead(404).end();
-    const body = Buffer.concat([page, Buffer.from(`<!-- ${crypto.randomUUID()} -->`)]);
+    const token = Buffer.from(`<!-- ${crypto.randomUUID()} -->`);
+    const body = Buffer.concat(flags["token-first"] ? [token, page] : [page, token]);
     return response.writeHead(200, { "content-type": "text/html; charset=utf-8" }).end(body);
   });
   await once(server.listen(0, "127.0.0.1").unref(), "listening");
