@@ -110,18 +110,48 @@ async fn first_starts_may_race_and_a_newer_store_is_refused_untouched() {
     assert_eq!(storage.number("SELECT version FROM head").await, version);
 }
 
-#[tokio::test]
-async fn the_store_of_format_1_opens_whole() {
-    let storage = Storage::new().await;
+/// The sample backup of a store format.
+fn sample_backup(format: u8) -> Storage {
+    let read = |name| std::fs::read(format!("{}/fixtures/store-{format}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let saved = Storage::on_sqlite();
-    let fixture = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/store-1/hub.db.zst")).unwrap();
-    let bytes = zstd::decode_all(&fixture[..]).unwrap();
-    saved.file("hub.db", &bytes);
-    saved.file("hub.key", include_str!("../../fixtures/store-1/sample.key"));
+    saved.file("hub.db", zstd::decode_all(&read("hub.db.zst")[..]).unwrap());
+    saved.file("hub.key", read("sample.key"));
+    saved
+}
+
+/// Audits the sample, and restores it.
+async fn restored_sample(format: u8) -> Storage {
+    let storage = Storage::new().await;
+    let saved = sample_backup(format);
+    let bytes = std::fs::read(saved.path("hub.db")).unwrap();
     saved.assert_audit_passes().await;
     assert_eq!(storage.run(&["restore", &saved.path("").display().to_string()]).await.0, 0);
     assert!(std::fs::read(saved.path("hub.db")).unwrap() == bytes, "the backup is left as it was");
+    storage
+}
 
+#[tokio::test]
+async fn the_store_of_format_2_opens_whole() {
+    const MANAGERS_TOKEN: &str = "51add0177547ab574bd29f5354ca1af6241c2c8ea85de5c5";
+    let clock = Clock::manual("2027-01-09T18:00:00Z".parse().unwrap());
+    let hub = TestHub::start_on(restored_sample(2).await, clock, &["--profiles=", "--watch="]).await.unwrap();
+    for (site, state) in [("news.example", "blocked"), ("shop.example", "disallowed"), ("app.example", "healthy")] {
+        assert_eq!(hub.site(site).await["state"], state);
+    }
+    assert_eq!(hub.site("news.example").await["pace"]["rate"], 600);
+    assert_has(hub.get("/site/news.example/history").await.text(), "GPTBot get 403 from Cloudflare");
+    assert_has(hub.storage.run(&["alert", "list"]).await.1, "seo@shop.example");
+    let of_group = hub.request(reqwest::Method::GET, "/api/sites?group=Acme").bearer_auth(MANAGERS_TOKEN);
+    assert_eq!(each(&Answer::to(of_group).await.ok()["sites"], "domain"), json!(["shop.example"]));
+    let keys = hub.get(observer_hub::rules::tlog::KEY_DIRECTORY).await.json();
+    assert_eq!(keys["keys"].as_array().unwrap().len(), 2);
+    assert_eq!(hub.storage.number("SELECT COUNT(*) FROM readings").await, 139);
+    hub.storage.assert_audit_passes().await;
+}
+
+#[tokio::test]
+async fn the_store_of_format_1_opens_whole() {
+    let storage = restored_sample(1).await;
     let clock = Clock::manual("2027-01-04T12:30:00Z".parse().unwrap());
     let hub = TestHub::start_on(storage, clock, &["--profiles=", "--watch="]).await.unwrap();
     let answer = hub.corroboration("http://news.example/").await;
@@ -147,9 +177,7 @@ async fn the_store_of_format_1_opens_whole() {
 
 #[tokio::test]
 async fn the_pages_of_a_release_1_store_are_gathered_into_sites() {
-    let saved = Storage::on_sqlite();
-    saved.file("hub.db", zstd::decode_all(&include_bytes!("../../fixtures/store-1/hub.db.zst")[..]).unwrap());
-    saved.file("hub.key", include_bytes!("../../fixtures/store-1/sample.key"));
+    let saved = sample_backup(1);
     for (id, url) in [(100, "https://www.news.example/sport"), (101, "http://news.example:8080/")] {
         let rows = format!(
             "INSERT INTO targets VALUES ({id}, '{url}', 1, 1); INSERT INTO sites VALUES ({id}, '{url}', 7, 0, CAST('{{}}' AS BLOB))"
