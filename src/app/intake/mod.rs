@@ -142,7 +142,7 @@ impl Intake {
             node.limits.check_bytes(&observer_id, range)?;
         }
         let target = self.target_of(&authentic).await?;
-        let bases = node.store.bodies.load_bases(target.id, &authentic.attached()).await?;
+        node.store.bodies.load_bases(target.id, &authentic.attached()).await?;
         let from = read_from.map(|address| self.networks.of(address)).unwrap_or_default();
         let arrival = Arrival { at: node.clock.now(), from, profile_sha256, fields_versions: fields::VERSIONS };
         let pause = authentic.envelope().pause_asked_for();
@@ -151,7 +151,7 @@ impl Intake {
         let store = node.store.clone();
         let pages = self.pages.clone();
         let prepare = move || {
-            let verified = authentic.verify(&target.url, arrival, address, &bases, &pages)?;
+            let verified = authentic.verify(&target.url, arrival, address, &store.bodies.bases(target.id), &pages)?;
             Ok(store.readings.prepare(verified, target.id, token))
         };
         let prepared = match address {

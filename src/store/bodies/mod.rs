@@ -128,23 +128,25 @@ impl Bodies {
         StoredBody::load((&self.db.readers).into(), sha256).await?.as_ref().map(StoredBody::open).transpose()
     }
 
-    /// What a page's new bodies can be packed against. It is not loaded if these bodies are all stored.
-    pub async fn load_bases(&self, target_id: i64, bodies: &[Digest]) -> Result<Vec<Body>> {
+    /// Loads what a page's new bodies can be packed against, unless that is in memory or they are all stored.
+    pub async fn load_bases(&self, target_id: i64, bodies: &[Digest]) -> Result<()> {
         let Packer { bases, stored } = &self.packer;
-        if !bases.contains_key(&target_id) && bodies.iter().any(|body| !stored.contains_key(body)) {
-            bases.insert(target_id, self.stored_bases(target_id).await?.into());
+        if bases.contains_key(&target_id) || bodies.iter().all(|body| stored.contains_key(body)) {
+            return Ok(());
         }
-        Ok(bases.get(&target_id).unwrap_or_default().iter().map(|base| base.body.clone()).collect())
-    }
-
-    async fn stored_bases(&self, target_id: i64) -> Result<Vec<Base>> {
         let select = "SELECT packed FROM bodies WHERE base = $1 AND target_id = $2 ORDER BY leaf DESC LIMIT $3";
         let select = sql(select, (Vec::new(), target_id, BASES_PER_TARGET as i64));
         let packed: Vec<Vec<u8>> = select.all(&self.db.readers).await?;
         let load = |packed: Vec<u8>| {
             Some(Base { body: Body::new(packing::unpack(&packed).ok()?), packed_bytes: packed.len() })
         };
-        Ok(packed.into_iter().filter_map(load).collect())
+        bases.insert(target_id, Arc::new(packed.into_iter().filter_map(load).collect()));
+        Ok(())
+    }
+
+    /// Those of a page's bases that are in memory. Drop them soon, since only the cache counts their memory.
+    pub fn bases(&self, target_id: i64) -> Vec<Body> {
+        self.packer.bases.get(&target_id).unwrap_or_default().iter().map(|base| base.body.clone()).collect()
     }
 
     pub(super) fn pack(&self, target_id: i64, body: &Body) -> Packed {
