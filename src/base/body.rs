@@ -7,7 +7,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::{crypto::Digest, delta};
 
-/// The hasher's state is kept after every so many bytes.
+/// The hasher's state is kept after every so many bytes, which adds a seventieth to a body.
 const HASH_STEP: usize = 8 * 1024;
 
 /// Bytes with their hash, which was computed and never taken on trust.
@@ -17,6 +17,7 @@ const HASH_STEP: usize = 8 * 1024;
 #[derive(Clone)]
 pub struct Body {
     sha256: Digest,
+    size: usize,
     base: Bytes,
     /// The hasher after each step of the base, where that is known.
     hashers: Arc<[Sha256]>,
@@ -33,10 +34,10 @@ impl Default for Body {
 impl Body {
     /// Hashes the bytes.
     pub fn new(bytes: impl Into<Bytes>) -> Self {
-        Self::hash_on(bytes.into(), &[])
+        Self::resume_hashing(bytes.into(), &[])
     }
 
-    /// The same, but what the bytes start with in common with the nearest of `earlier` is not hashed again.
+    /// Hashes the bytes, but for the start that they share with the nearest of `earlier`, which was hashed before.
     pub fn like(bytes: impl Into<Bytes>, earlier: &[Self]) -> Self {
         let bytes = bytes.into();
         let Some(nearest) = Self::nearest(bytes.len(), earlier) else { return Self::new(bytes) };
@@ -44,11 +45,11 @@ impl Body {
         if nearest.delta.is_none() && shared == bytes.len() && shared == nearest.base.len() {
             return nearest.clone();
         }
-        Self::hash_on(bytes, &nearest.hashers[..nearest.hashers.len().min(shared / HASH_STEP)])
+        Self::resume_hashing(bytes, &nearest.hashers[..nearest.hashers.len().min(shared / HASH_STEP)])
     }
 
     /// `known` are the hashers after the first steps of these bytes.
-    fn hash_on(bytes: Bytes, known: &[Sha256]) -> Self {
+    fn resume_hashing(bytes: Bytes, known: &[Sha256]) -> Self {
         let mut hashers = known.to_vec();
         let mut hasher = known.last().cloned().unwrap_or_default();
         let (steps, rest) = bytes[known.len() * HASH_STEP..].as_chunks::<HASH_STEP>();
@@ -57,25 +58,25 @@ impl Body {
             hashers.push(hasher.clone());
         }
         let sha256 = Digest(hasher.chain_update(rest).finalize().into());
-        Self { sha256, base: bytes, hashers: hashers.into(), delta: None }
+        Self { sha256, size: bytes.len(), base: bytes, hashers: hashers.into(), delta: None }
     }
 
-    /// Of some whole bodies, the one that a body of this length is likeliest to resemble.
-    pub fn nearest<'a>(length: usize, bodies: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
-        bodies.into_iter().min_by_key(|body| body.base.len().abs_diff(length))
+    /// The one of `bodies` that a body of this size is likeliest to resemble.
+    pub fn nearest<'a>(size: usize, bodies: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        bodies.into_iter().min_by_key(|body| body.size.abs_diff(size))
     }
 
     /// The same body as its differences from `base`, unless those take over `max_bytes`.
     pub fn against(&self, base: &Self, max_bytes: usize) -> Option<Self> {
         let base = base.whole();
         let delta = delta::encode(&self.bytes(), &base.base, max_bytes)?;
-        Some(Self { sha256: self.sha256, delta: Some(delta.into()), ..base })
+        Some(Self { sha256: self.sha256, size: self.size, delta: Some(delta.into()), ..base })
     }
 
-    /// The same body, held whole.
+    /// The same body, held whole. One that has to be rebuilt spares later ones no hashing.
     pub fn whole(&self) -> Self {
         match self.delta {
-            Some(_) => Self { sha256: self.sha256, base: self.bytes(), hashers: Arc::default(), delta: None },
+            Some(_) => Self { base: self.bytes(), hashers: Arc::default(), delta: None, ..*self },
             None => self.clone(),
         }
     }
@@ -83,6 +84,11 @@ impl Body {
     /// The hash under which the body is stored.
     pub fn sha256(&self) -> Digest {
         self.sha256
+    }
+
+    /// The length of [`Self::bytes`].
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// The body after content decoding. One that is held as differences is rebuilt for each call.
@@ -125,6 +131,7 @@ mod tests {
                 let forms = [body, near_copy.whole(), near_copy];
                 for form in &forms {
                     prop_assert_eq!(form.sha256(), Digest::of(&page));
+                    prop_assert_eq!(form.size(), page.len());
                     prop_assert!(form.bytes() == page);
                 }
                 earlier.splice(0..0, forms.into_iter().skip(page.len() % 3));

@@ -66,7 +66,7 @@ impl<'a> Index<'a> {
         anchor.as_chunks().0.iter().fold(0, mix) as usize & (self.positions.len() - 1)
     }
 
-    /// A match of at least `length` bytes that starts within as many after `skipped`.
+    /// Tries each of the `length` places from `skipped` on, for a match of `length` bytes.
     fn find(&self, rest: &[u8], skipped: usize, length: usize) -> Option<Match> {
         (skipped..skipped + length).find_map(|in_rest| {
             let wanted = rest.get(in_rest..in_rest + length)?;
@@ -117,7 +117,7 @@ pub fn encode(body: &[u8], base: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
 
 /// Rebuilds the body. None if the delta is damaged, or would make more than `max_bytes`.
 pub fn decode(mut delta: &[u8], base: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
-    let mut body = Vec::with_capacity(base.len());
+    let mut body = Vec::with_capacity(base.len() + delta.len());
     while !delta.is_empty() {
         let (numbers, rest) = delta.split_first_chunk::<12>()?;
         let [new, from, copied] = [0, 1, 2].map(|index| u32::from_le_bytes(numbers.as_chunks().0[index]) as usize);

@@ -89,7 +89,7 @@ impl InFlight {
     /// About how long this body will be, by the scan's earlier ones.
     pub fn likely_bytes(&self) -> usize {
         let Some(Allowance(account)) = &self.allowance else { return 0 };
-        let largest = account.balance.lock().kept.iter().map(|body| body.bytes().len()).max().unwrap_or(0);
+        let largest = account.balance.lock().kept.iter().map(|body| body.size()).max().unwrap_or(0);
         largest + largest / 64
     }
 

@@ -179,7 +179,7 @@ impl Scanner<'_> {
         let second = self.fetcher.attempt(browser, file, self.clock).await;
         match self.understand(&second, file)? {
             RobotsAnswer::Refused(_) | RobotsAnswer::Unavailable(_) if is_file => Some((first_answer, 0)),
-            answer => Some((answer, second.body.bytes().len().min(robots::MAX_BYTES))),
+            answer => Some((answer, second.body.size().min(robots::MAX_BYTES))),
         }
     }
 

@@ -142,7 +142,7 @@ impl Documents {
         let mut bytes = 0;
         for sha256 in named {
             let Some(body) = self.node.store.bodies.get(sha256).await? else { continue };
-            bytes += body.bytes().len();
+            bytes += body.size();
             if bytes > MAX_CONTENT_BYTES {
                 return Err(Code::TooLarge.because(format!(
     "This page's bodies are over {MAX_CONTENT_BYTES} bytes, too much for one document. /api/admin/bodies has each."

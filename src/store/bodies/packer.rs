@@ -36,7 +36,7 @@ pub(super) struct Size;
 
 impl Weighter<i64, Arc<Vec<Base>>> for Size {
     fn weight(&self, _: &i64, bases: &Arc<Vec<Base>>) -> u64 {
-        bases.iter().map(|base| base.body.bytes().len() as u64).sum::<u64>() + 256
+        bases.iter().map(|base| base.body.size() as u64).sum::<u64>() + 256
     }
 }
 
@@ -65,7 +65,7 @@ impl Packer {
         }
         let bases = self.bases.get(&target_id).unwrap_or_default();
         let others = bases.iter().filter(|base| base.body.sha256() != body.sha256());
-        let nearest = others.clone().min_by_key(|base| base.body.bytes().len().abs_diff(bytes.len()));
+        let nearest = others.clone().min_by_key(|base| base.body.size().abs_diff(bytes.len()));
         nearest.and_then(|base| base.pack(&whole)).unwrap_or_else(|| {
             let alone = pack(&bytes);
             let new_base = Base { body: whole, packed_bytes: alone.len() };
@@ -80,10 +80,10 @@ impl Base {
     /// `body` against this base, if that takes under half of what it would alone. It is taken to pack as well as the
     /// base did, so that a body is seldom compressed twice.
     fn pack(&self, body: &Body) -> Option<Packed> {
-        let length = body.bytes().len();
+        let length = body.size();
         let held = body.against(&self.body, length / LONGEST_DELTA_SHARE)?;
         let packed = pack(held.own_bytes());
-        let alone = length as f64 * self.packed_bytes as f64 / self.body.bytes().len() as f64;
+        let alone = length as f64 * self.packed_bytes as f64 / self.body.size() as f64;
         (packed.len() as f64 * 2.0 < alone)
             .then(|| Packed { body: held, form: Some((Some(self.body.sha256()), packed)) })
     }
