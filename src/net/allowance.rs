@@ -69,6 +69,11 @@ impl ScanMemory {
 }
 
 impl Allowance {
+    /// For a visit that shares memory with no other. It never runs out, and holds near copies as one all the same.
+    pub(super) fn unlimited() -> Self {
+        ScanMemory::default().allow(usize::MAX).expect("nobody else has set any aside")
+    }
+
     /// Runs a scan that fetches under this allowance. None if it ran out of room.
     pub async fn run<T>(&self, scan: impl Future<Output = T>) -> Option<T> {
         self.0.exhausted.run_until_cancelled(scan).await
@@ -162,6 +167,11 @@ mod tests {
             assert_eq!((kept.sha256(), kept.bytes()), (body.sha256(), body.bytes()));
         }
         assert!(allowance.0.balance.lock().used < page.len() + 2000);
+    }
+
+    #[tokio::test]
+    async fn an_unlimited_allowance_never_runs_out() {
+        assert_eq!(read(&Allowance::unlimited(), 500).await, Some(()));
     }
 
     #[tokio::test]

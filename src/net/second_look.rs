@@ -68,13 +68,7 @@ async fn first_pass<F: Future<Output = Attempt>>(count: usize, ask: impl Fn(usiz
     });
     let mut running: FuturesUnordered<_> = waiting.by_ref().take(AT_ONCE).collect();
     let mut all_timed_out = true;
-    while let Some((position, mut attempt)) = running.next().await {
-        // Most identities get the same body, which is then held once.
-        if let Some(same) =
-            attempts.iter().find(|other| other.record.sha256.is_some() && other.record.sha256 == attempt.record.sha256)
-        {
-            attempt.body = same.body.clone();
-        }
+    while let Some((position, attempt)) = running.next().await {
         all_timed_out &= attempt.failed_at(Step::Timeout);
         attempts[position] = attempt;
         // When the first few all time out, the rest go together, or a silent server would take a minute to read.

@@ -6,7 +6,7 @@ use rand::seq::SliceRandom;
 use tokio::time::timeout;
 use url::Url;
 
-use super::{Attempt, FETCH_TIME, Fetcher, Heard, Step, ask_everyone, attempt::request_headers};
+use super::{Allowance, Attempt, FETCH_TIME, Fetcher, Heard, Step, ask_everyone, attempt::request_headers};
 use crate::{
     base::timestamp::{Clock, Timestamp},
     rules::{
@@ -58,7 +58,8 @@ impl Fetcher {
 
         let started_at = clock.now();
         let bytes_read = AtomicU64::new(0);
-        let ask = |identity| self.counted_attempt(identity, target.url(), clock, &bytes_read);
+        let fetcher = self.clone().under(self.allowance.clone().unwrap_or_else(Allowance::unlimited));
+        let ask = |identity| fetcher.counted_attempt(identity, target.url(), clock, &bytes_read);
         let mut attempts = ask_everyone(&identities, ask).await;
         if attempts.iter().all(|attempt| attempt.failed_at(Step::Guard)) {
             return Err(Unreadable::NotPublic);
