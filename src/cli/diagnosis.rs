@@ -234,7 +234,8 @@ pub fn markdown(url: &str, diagnosis: &Diagnosis) -> Vec<String> {
     if !diagnosis.problems.is_empty() {
         lines.extend(["| Problem | What was seen | What to do |".into(), "|---|---|---|".into()]);
         let row = |problem: &Problem| {
-            format!("| `{}` | {} | {} |", heading(problem), escaped(&problem.sentence), escaped(&problem.fix))
+            let advice = format!("{} More: `observer-hub explain {}`", escaped(&problem.fix), problem.code);
+            format!("| `{}` | {} | {advice} |", heading(problem), escaped(&problem.sentence))
         };
         lines.extend(diagnosis.problems.iter().map(row));
         lines.push(String::new());

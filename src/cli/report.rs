@@ -88,7 +88,7 @@ fn print_page(comparison: ParsedComparison, diagnosis: &Diagnosis) -> std::io::R
     output::lines(["", &format!("{readings}. {fields}")])?;
     if differs > 0 {
         output::line("")?;
-        output::table(["as", "differs in", "cause", "values"], differences(&by_field))?;
+        output::table(["fetched as", "differs in", "cause", "values"], differences(&by_field))?;
     }
     if !subject.other_urls.is_empty() {
         output::line("This is one page. The hub watches others of its site; `report HOST` covers them all.")?;

@@ -388,6 +388,8 @@ impl Serve {
         if io::stderr().is_terminal() {
             let link = hub.access.login_link(Operator::at_the_command_line()).await?;
             eprintln!("\nOpen this to manage the hub. It works once, within an hour:\n\n    {link}\n");
+        } else {
+            tracing::info!("to manage the hub in a browser, open the link that `observer-hub login` prints");
         }
         running.until(signal).await
     }

@@ -70,7 +70,9 @@ async fn many_pages_come_back_in_order_as_json_or_markdown() {
     let pages = serde_json::from_str::<Value>(&output).unwrap()["pages"].take();
     assert_eq!((code, each(&pages, "state")), (1, json!(["healthy", "blocked"])));
     assert_eq!(find(&pages[1]["access"], "identity", "gptbot")["state"], "blocked_everywhere");
-    assert_has(check(&["--from", &list, "--format", "markdown"]).await.1, "a\\|b: healthy");
+    let markdown = check(&["--from", &list, "--format", "markdown"]).await.1;
+    assert_has(&markdown, "a\\|b: healthy");
+    assert_has(&markdown, "More: `observer-hub explain blocked` |");
     assert_has(check(&["--from", &list]).await.1, "2 pages: 1 healthy, 1 with an alarm");
 
     let (code, output) = check(&["--from", &home.file("bad.txt", format!("{}\nnot a page\n", site.url))]).await;

@@ -83,8 +83,8 @@ impl Actor {
     fn refusal(self, for_whom: &str) -> Refusal {
         match self.role {
             Role::Stranger => Code::Unauthorized.because(format!(
-                "This is only for {for_whom}. Sign in, or pass a link that is not revoked: as --token, or as \
-                 `Authorization: Bearer TOKEN`."
+                "This is only for {for_whom}. Sign in, or pass the admin token or a group's link that is not revoked: \
+                 as --token, or as `Authorization: Bearer TOKEN`."
             )),
             _ => Code::Forbidden.because(format!("This is only for {for_whom}.")),
         }
