@@ -3,13 +3,7 @@
 #![no_main]
 
 use observer_hub::{
-    base::{
-        body::Body,
-        canonical::Canonical,
-        crypto::SecretKey,
-        delta,
-        timestamp::Timestamp,
-    },
+    base::{body::Body, canonical::Canonical, crypto::SecretKey, delta, timestamp::Timestamp},
     rules::{
         dedi::{self, File, Listed, Manifest},
         evidence,
